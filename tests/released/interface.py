@@ -1,0 +1,50 @@
+"""The public names and their arguments, as plain data."""
+
+import dataclasses
+import importlib
+import inspect
+
+from pydantic import BaseModel
+
+MODULES = "rst rst.attacks rst.data rst.evaluation rst.linear rst.models rst.objectives rst.teachers rst.training"
+
+
+def arguments(function):
+    """[name, kind, default] for each argument. A default that is no plain value is recorded as `...`."""
+
+    def default(value):
+        if value is inspect.Parameter.empty:
+            return "required"
+        return repr(value) if isinstance(value, bool | int | float | str | None) else "..."
+
+    parameters = inspect.signature(function).parameters.values()
+    return [[each.name, each.kind.name, default(each.default)] for each in parameters]
+
+
+def describe(thing):
+    """`call` has its arguments; `members` has a class's own methods, with their arguments, and its attributes."""
+    if inspect.isfunction(thing):
+        return {"call": arguments(thing)}
+    if not inspect.isclass(thing) or issubclass(thing, BaseException):
+        return {}
+    ours = [base for base in thing.__mro__ if base.__module__.startswith("rst.")]
+    names = {name for base in ours for name in vars(base)}
+    if issubclass(thing, BaseModel):
+        names = {name for name in names if not name.startswith("model_")} | set(thing.model_fields)
+    elif dataclasses.is_dataclass(thing):
+        names |= {field.name for field in dataclasses.fields(thing)}
+    members = {name: getattr(thing, name, None) for name in sorted(names) if not name.startswith("_")}
+    return {
+        "call": None if issubclass(thing, BaseModel) or getattr(thing, "_is_protocol", False) else arguments(thing),
+        "members": {
+            name: arguments(each) if inspect.isroutine(each) and callable(each) else None
+            for name, each in members.items()
+        },
+    }
+
+
+def public_names():
+    names = [f"{module}.{name}" for module in MODULES.split() for name in importlib.import_module(module).__all__]
+    config = vars(importlib.import_module("rst.config"))
+    names += [f"rst.config.{name}" for name, each in config.items() if getattr(each, "__module__", "") == "rst.config"]
+    return [name for name in names if "._" not in name] + ["rst.pipeline.run_experiment"]
