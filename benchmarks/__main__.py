@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from benchmarks import evaluation, pools, training
-from rst._hardware import describe_hardware, pick_precision, versions
-from rst._storage import write_json
+from rst._runtime.hardware import describe_hardware, pick_precision, versions
+from rst._runtime.storage import write_json
 
 
 def _linear(options: argparse.Namespace) -> list[dict[str, Any]]:

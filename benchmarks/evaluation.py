@@ -56,8 +56,8 @@ def contend(name: str, checkpoint: str, data: str, device: str, epsilon: float, 
     test = random_sample(load_test_set("cifar10", data), examples)
 
     def ours(count: int) -> float:
-        from rst._hardware import pick_device
-        from rst._world import World
+        from rst._runtime.hardware import pick_device
+        from rst._runtime.world import World
         from rst.attacks import Linf
         from rst.evaluation import Suite, evaluate
 

@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.contenders import race
 from benchmarks.trainers import STEPS
-from rst._hardware import pick_precision
+from rst._runtime.hardware import pick_precision
 from rst.models.wide_resnet import WideResNet
 
 

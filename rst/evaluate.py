@@ -6,11 +6,11 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
 from rst._cli import run
-from rst._evaluate_config import resolve
-from rst._launch import run_on_ranks
+from rst._cli.launch import run_on_ranks
+from rst.pipeline.evaluate_inputs import resolve
 
 if TYPE_CHECKING:
-    from rst._world import World
+    from rst._runtime.world import World
 
 
 def job(values: dict[str, Any]) -> str:
@@ -21,7 +21,7 @@ def job(values: dict[str, Any]) -> str:
 
     def work(world: "World") -> str:
         # Imported here so that --help and a mistyped key answer without loading torch.
-        from rst.evaluation.checkpoint_run import evaluate_checkpoint
+        from rst.pipeline.checkpoint_evaluation import evaluate_checkpoint
 
         folder, report = evaluate_checkpoint(config, training, world)
         world.say(_summary(report))

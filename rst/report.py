@@ -5,8 +5,8 @@ from typing import Any
 from pydantic import model_validator
 
 from rst._cli import run
-from rst._schema import Section, UserPath, validate
 from rst.config import Logger
+from rst.config._schema import Section, UserPath, validate
 
 
 class ReportConfig(Section):

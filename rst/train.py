@@ -7,9 +7,9 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
 from rst import _cli
-from rst._launch import run_on_ranks
-from rst._schema import validate
+from rst._cli.launch import run_on_ranks
 from rst.config import TrainConfig
+from rst.config._schema import validate
 from rst.errors import RstError
 
 

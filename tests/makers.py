@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from rst._cli import compose
-from rst._schema import validate
 from rst.config import Schedule, TrainConfig
+from rst.config._schema import validate
 from rst.data import Batch, ImageDataModule, ImageSet, Pool
 from rst.models import WideResNet
 

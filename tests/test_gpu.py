@@ -7,14 +7,14 @@ import pytest
 import torch
 from pytorch_lightning.callbacks import LambdaCallback
 
-from rst._world import World
+from rst._fast.replay import Replay
+from rst._runtime.world import World
 from rst.attacks import L2, PGD, Linf, Spatial, WorstOf
 from rst.config import Schedule
 from rst.data import Batch, Pool, batches
 from rst.data.augment import Augmentation
 from rst.evaluation import Suite, evaluate
 from rst.objectives import AdversarialTraining, Standard, Trades
-from rst.objectives.replay import Replay
 from rst.training import Probe, fit
 from tests.makers import colour_data, colour_images, random_batch, small_network
 

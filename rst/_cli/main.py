@@ -18,7 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rst._cli.sweeps import run_sweep_job
 from rst._cli.user_files import with_tidy_config_dir
-from rst._schema import unknown_key
+from rst.config._schema import unknown_key
 from rst.errors import RstError, missing_extra
 
 _PACKAGE = Path(__file__).resolve().parents[1]

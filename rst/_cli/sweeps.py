@@ -13,7 +13,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from rst._storage import read_json, write_json
+from rst._runtime.storage import read_json, write_json
 from rst.errors import NotApplicable, RstError
 
 _OUTCOME = "outcome.json"

@@ -7,7 +7,7 @@ one, and does not find `.yml` files.
 import re
 from pathlib import Path
 
-from rst._storage import default_cache_dir, digest_of, write_bytes
+from rst._runtime.storage import default_cache_dir, digest_of, write_bytes
 from rst.errors import RstError
 
 _OVERLAY_GROUPS = {"experiment", "sweep", "budget"}

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from rst._fast.folding import cache_sized_chunk, fast_eval_forward
 from rst.attacks.freezing import frozen
 from rst.attacks.noise import keyed_draw
 from rst.attacks.pgd import PGD, misclassified
 from rst.attacks.spatial import Grid, Spatial
 from rst.attacks.threats import Ball
-from rst.models.folding import cache_sized_chunk, fast_eval_forward
 
 
 def quick_outcomes(

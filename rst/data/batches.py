@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rst._seeds import derive_seed
-from rst._world import World
+from rst._runtime.seeds import derive_seed
+from rst._runtime.world import World
 from rst.attacks.losses import NO_LABEL
 from rst.config import Schedule
 from rst.data.augment import Augmentation, to_float

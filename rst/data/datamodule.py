@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 
-from rst._world import World
+from rst._runtime.world import World
 from rst.config import Schedule
 from rst.data.augment import Augmentation, to_float
 from rst.data.batches import Batch, MixedBatches, Pool

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from rst._storage import atomic_path, locked, remove_partial_files
+from rst._runtime.storage import atomic_path, locked, remove_partial_files
 from rst.data.readers.base import placeholder_kind
 from rst.errors import RstError
 

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from rst._storage import digest_of
+from rst._runtime.storage import digest_of
 from rst.data.stores import Labels, Pixels, integers_digest
 from rst.errors import RstError
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rst._storage import default_cache_dir, digest_of, read_json, write_json
+from rst._runtime.storage import default_cache_dir, digest_of, read_json, write_json
 from rst.errors import RstError
 
 FORMAT = 1

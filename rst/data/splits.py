@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rst._seeds import derive_seed
+from rst._runtime.seeds import derive_seed
 from rst.data.image_set import ImageSet
 from rst.errors import RstError
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rst._storage import write_bytes
+from rst._runtime.storage import write_bytes
 from rst.data.image_set import ImageSet
 from rst.evaluation.result import Evaluation, wilson_interval
 from rst.evaluation.state import State

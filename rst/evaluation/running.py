@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor, nn
 
-from rst._hardware import pick_device
-from rst._storage import digest_of
-from rst._world import World
+from rst._runtime.hardware import pick_device
+from rst._runtime.storage import digest_of
+from rst._runtime.world import World
 from rst.attacks import Threat
 from rst.data.image_set import ImageSet, describe_shape
 from rst.errors import RstError

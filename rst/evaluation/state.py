@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rst._storage import check_format, write_bytes
+from rst._runtime.storage import check_format, write_bytes
 from rst.errors import RstError
 
 FORMAT = 1

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rst._hardware import keep_freed_memory
-from rst._world import World
+from rst._fast.folding import fast_eval_forward
+from rst._runtime.hardware import keep_freed_memory
+from rst._runtime.world import World
 from rst.attacks import Network, frozen
 from rst.attacks.search import chunks
 from rst.data.image_set import ImageSet
 from rst.errors import RstError
-from rst.models.folding import fast_eval_forward
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from rst._schema import Integer, Number, Positive, PositiveCount, Section, Seed, Text, UserPath
+from rst.config._schema import Integer, Number, Positive, PositiveCount, Section, Seed, Text, UserPath
 from rst.errors import RstError
 from rst.linear import _l1_growth, _spline_growth
 from rst.linear._estimators import Solver

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from rst._targets import locate
+from rst._runtime.targets import locate
 from rst.errors import RstError
 from rst.models.pretrained import LinearProbe
 from rst.models.wide_resnet import Standardize, WideResNet

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rst._storage import check_format
+from rst._runtime.storage import check_format
 from rst.errors import RstError
 from rst.models.building import build_network
 from rst.models.files import find_checkpoint, read_checkpoint

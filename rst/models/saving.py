@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from rst._storage import write_bytes
+from rst._runtime.storage import write_bytes
 from rst.errors import RstError
 
 FORMAT = 1

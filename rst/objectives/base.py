@@ -8,15 +8,15 @@ import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
-from rst._seeds import derive_seed, seed_torch
+from rst._fast.acceleration import Acceleration
+from rst._fast.folding import cache_sized_chunk, fast_eval_forward
+from rst._runtime.seeds import derive_seed, seed_torch
 from rst.attacks import Linf, Loss, Network, Search, Threat, cross_entropy, frozen
 from rst.attacks.quick import quick_outcomes
 from rst.config import Schedule
 from rst.data import Batch
 from rst.errors import RstError
-from rst.models.folding import cache_sized_chunk, fast_eval_forward
 from rst.models.wide_resnet import WideResNet
-from rst.objectives.acceleration import Acceleration
 from rst.objectives.averaging import update_average
 from rst.objectives.metrics import Means
 from rst.objectives.optimization import make_sgd, rate_and_momentum

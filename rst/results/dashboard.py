@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import Any
 
-from rst._wandb import resolve_mode
+from rst._runtime.tracking import resolve_mode
 from rst.errors import RstError, missing_extra
 from rst.results.charts import LABELS_AXIS, Chart
 from rst.results.study import Study

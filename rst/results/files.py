@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rst._storage import read_json, write_bytes, write_json
+from rst._runtime.storage import read_json, write_bytes, write_json
 from rst.errors import RstError
 from rst.results.figures import render
 from rst.results.markup import markdown_text, to_csv, to_latex, to_markdown

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from rst._storage import read_json
-from rst._wandb import flatten
+from rst._runtime.storage import read_json
+from rst._runtime.tracking import flatten
 from rst.errors import RstError
 from rst.results.settings import Settings, frozen
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from rst._wandb import flatten
+from rst._runtime.tracking import flatten
 from rst.config import TrainConfig
 
 Settings = Mapping[str, Any]

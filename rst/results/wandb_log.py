@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rst._wandb import wandb_run
+from rst._runtime.tracking import wandb_run
 from rst.config import Logger
 from rst.errors import RstError
 from rst.results.charts import LABELS_AXIS, Chart

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from rst._hardware import pick_device
-from rst._storage import atomic_path, read_json, remove_partial_files, write_json
-from rst._world import World
+from rst._fast.folding import fast_eval_forward
+from rst._runtime.hardware import pick_device
+from rst._runtime.storage import atomic_path, read_json, remove_partial_files, write_json
+from rst._runtime.world import World
 from rst.attacks import frozen
 from rst.data import ImageSet, Pool
 from rst.data.datamodule import plain_batches
 from rst.errors import RstError
-from rst.models.folding import fast_eval_forward
 
 # Fixed, so that the result does not depend on the number of ranks.
 _PART_SIZE = 8192

@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rst._hardware import pick_device
-from rst._world import World
+from rst._runtime.hardware import pick_device
+from rst._runtime.world import World
 from rst.data import ImageSet
 from rst.data.datamodule import plain_batches
 from rst.errors import RstError

@@ -14,8 +14,8 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from rst._storage import check_format, write_bytes
-from rst._world import World
+from rst._runtime.storage import check_format, write_bytes
+from rst._runtime.world import World
 from rst.errors import RstError
 from rst.training.history import History
 from rst.training.monitoring import not_finite

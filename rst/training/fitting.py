@@ -16,10 +16,10 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
 
 from rst import config
-from rst._hardware import keep_freed_memory, pick_device, pick_precision
-from rst._schema import unknown_key
-from rst._storage import remove_partial_files
-from rst._world import World
+from rst._runtime.hardware import keep_freed_memory, pick_device, pick_precision
+from rst._runtime.storage import remove_partial_files
+from rst._runtime.world import World
+from rst.config._schema import unknown_key
 from rst.data import ImageDataModule
 from rst.errors import RstError
 from rst.objectives import Objective

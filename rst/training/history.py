@@ -11,7 +11,7 @@ from PIL import Image
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
-from rst._storage import atomic_path, write_bytes
+from rst._runtime.storage import atomic_path, write_bytes
 
 METRICS_FILE = "metrics.csv"
 

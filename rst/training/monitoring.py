@@ -11,7 +11,7 @@ from pytorch_lightning import Callback, Trainer
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from rst._world import World
+from rst._runtime.world import World
 from rst.attacks import Threat
 from rst.attacks.quick import quick_outcomes
 from rst.data import ImageDataModule, ImageSet

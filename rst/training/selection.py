@@ -4,7 +4,7 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from rst._world import World
+from rst._runtime.world import World
 from rst.training.history import History
 from rst.training.monitoring import Probe
 from rst.training.stopwatch import Stopwatch

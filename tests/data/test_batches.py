@@ -3,7 +3,7 @@ import pytest
 import torch
 from torchvision.transforms.v2 import functional as transforms
 
-from rst._world import World
+from rst._runtime.world import World
 from rst.config import Schedule
 from rst.data import ImageSet, Pool
 from rst.data.augment import Augmentation

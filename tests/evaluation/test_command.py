@@ -9,14 +9,14 @@ import pytest
 import torch
 
 from rst._cli import compose
-from rst._evaluate_config import resolve
-from rst._storage import write_json
+from rst._runtime.storage import write_json
 from rst.config import TrainConfig
 from rst.data.sources import load_test_set
 from rst.errors import RstError
 from rst.evaluate import job
 from rst.models import WideResNet, load_model, save_model
 from rst.pipeline import run_experiment
+from rst.pipeline.evaluate_inputs import resolve
 from rst.results.runs import find_runs
 from tests.evaluation.toys import CPU, as_floats
 from tests.offline_wandb import offline_runs

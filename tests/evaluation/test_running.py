@@ -13,7 +13,7 @@ from PIL import Image
 from scipy.stats import binomtest
 from torch import nn
 
-from rst._world import World
+from rst._runtime.world import World
 from rst.attacks import Linf, Spatial
 from rst.data.image_set import ImageSet
 from rst.errors import RstError

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rst._world import World
+from rst._runtime.world import World
 from rst.data.image_set import ImageSet
 from rst.evaluation import Suite, evaluate
 

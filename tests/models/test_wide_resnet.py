@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from rst._fast.folding import fast_eval_forward
 from rst.errors import RstError
 from rst.models import WideResNet
-from rst.models.folding import fast_eval_forward
 from tests.makers import random_batch, small_network
 
 

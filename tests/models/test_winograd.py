@@ -2,8 +2,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from rst.models import WideResNet, folding, winograd
-from rst.models.folding import fast_eval_forward, fold, run_folded
+from rst._fast import folding, winograd
+from rst._fast.folding import fast_eval_forward, fold, run_folded
+from rst.models import WideResNet
 from tests.makers import random_batch, small_network
 
 

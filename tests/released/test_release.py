@@ -15,15 +15,15 @@ from safetensors.torch import load_file
 
 import rst
 from rst._cli import CONF_DIR, compose
-from rst._evaluate_config import resolve
-from rst._storage import digest_of
-from rst._wandb import flatten
-from rst._world import World
+from rst._runtime.storage import digest_of
+from rst._runtime.tracking import flatten
+from rst._runtime.world import World
 from rst.config import TrainConfig
-from rst.evaluation.checkpoint_run import evaluate_checkpoint
-from rst.pipeline import _plan, run_experiment
+from rst.pipeline.checkpoint_evaluation import evaluate_checkpoint
+from rst.pipeline.evaluate_inputs import resolve
+from rst.pipeline.experiment import _plan, run_experiment
+from rst.pipeline.teacher import _recipe
 from rst.results.study import read_study
-from rst.runs.teacher import _recipe
 from tests.makers import config_of
 from tests.released import commands, interface
 

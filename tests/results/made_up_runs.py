@@ -8,10 +8,10 @@ from types import SimpleNamespace
 from PIL import Image
 
 from rst._cli import compose
-from rst._schema import validate
-from rst._storage import digest_of
+from rst._runtime.storage import digest_of
 from rst.config import TrainConfig
-from rst.runs.identity import identify
+from rst.config._schema import validate
+from rst.pipeline.identity import identify
 
 
 @functools.cache

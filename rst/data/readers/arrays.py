@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rst._storage import digest_of, file_digest
+from rst._runtime.storage import digest_of, file_digest
 from rst.data.memo import file_stamp
 from rst.data.readers.base import Options, Part, split_of, words_of
 from rst.data.readers.conversion import Decoded, converted

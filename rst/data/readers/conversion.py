@@ -9,7 +9,15 @@ from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
-from rst._storage import atomic_path, digest_of, file_digest, locked, read_json, remove_partial_files, write_json
+from rst._runtime.storage import (
+    atomic_path,
+    digest_of,
+    file_digest,
+    locked,
+    read_json,
+    remove_partial_files,
+    write_json,
+)
 from rst.data.image_set import describe_shape
 from rst.data.readers.base import Part
 from rst.data.stores import progress

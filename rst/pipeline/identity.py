@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rst._storage import digest_of, file_digest
-from rst._wandb import flatten
+from rst._runtime.storage import digest_of, file_digest
+from rst._runtime.tracking import flatten
 from rst.config import TrainConfig
 from rst.errors import RstError
-from rst.runs.folder import MODEL_FILE
-from rst.runs.inputs import Inputs
+from rst.pipeline.folder import MODEL_FILE
+from rst.pipeline.inputs import Inputs
 
 _NEVER = """experiment budget sweep run_dir runs_root cache_dir compile checkpoint_minutes spread_over_gpus logger watch
     data.path pool.path pool.prefer_shipped evaluation.batch_size evaluation.diagnostic_examples

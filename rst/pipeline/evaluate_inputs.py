@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 from pydantic import ConfigDict, model_validator
 
 from rst import config
-from rst._schema import Number, Positive, Section, Seed, UserPath, validate
-from rst._storage import read_json
+from rst._runtime.storage import read_json
+from rst.config._schema import Number, Positive, Section, Seed, UserPath, validate
 from rst.errors import RstError
-from rst.runs.folder import MODEL_FILE, REPORT_FILE, SETTINGS_FILE
+from rst.pipeline.folder import MODEL_FILE, REPORT_FILE, SETTINGS_FILE
 
 _FILES_OF_A_RUN = (MODEL_FILE, "best.safetensors", "last.safetensors", "last.ckpt")
 

@@ -6,17 +6,17 @@ from typing import Any
 
 from torch import nn
 
-from rst._seeds import derive_seed
-from rst._storage import digest_of, read_json, write_json
-from rst._world import World
+from rst._runtime.seeds import derive_seed
+from rst._runtime.storage import digest_of, read_json, write_json
+from rst._runtime.world import World
 from rst.config import Model, TrainConfig
 from rst.models import load_model, save_model
 from rst.models.pretrained import LinearProbe
 from rst.objectives import Standard
-from rst.runs.assembly import check_network, data_module, describe_network, fresh_network, will_compile
-from rst.runs.folder import MODEL_FILE
-from rst.runs.identity import checkpoint_digest
-from rst.runs.run import Run
+from rst.pipeline.assembly import check_network, data_module, describe_network, fresh_network, will_compile
+from rst.pipeline.folder import MODEL_FILE
+from rst.pipeline.identity import checkpoint_digest
+from rst.pipeline.run import Run
 from rst.teachers import fit_linear_probe
 from rst.training.checkpoints import CHECKPOINT_FILE
 from rst.training.history import History

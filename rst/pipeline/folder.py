@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from rst._storage import read_json, write_json
+from rst._runtime.storage import read_json, write_json
 from rst.errors import RstError
 
 SETTINGS_FILE = "settings.json"

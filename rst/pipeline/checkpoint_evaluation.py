@@ -6,11 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rst._evaluate_config import EvaluateConfig, Training
-from rst._hardware import describe_hardware, versions
-from rst._storage import default_cache_dir, digest_of, file_digest, read_json, remove_partial_files, write_json
-from rst._wandb import flatten, wandb_run
-from rst._world import World
+from rst._runtime.hardware import describe_hardware, versions
+from rst._runtime.storage import default_cache_dir, digest_of, file_digest, read_json, remove_partial_files, write_json
+from rst._runtime.tracking import flatten, wandb_run
+from rst._runtime.world import World
 from rst.config import Data, Logger
 from rst.data.image_set import ImageSet, describe_shape
 from rst.data.sources import load_test_set
@@ -22,7 +21,8 @@ from rst.evaluation.state import weights_digest
 from rst.evaluation.suite import Suite, check_suite
 from rst.models.loading import Checkpoint, load_checkpoint
 from rst.models.saving import save_model
-from rst.runs.folder import MODEL_FILE, REPORT_FILE, claim
+from rst.pipeline.evaluate_inputs import EvaluateConfig, Training
+from rst.pipeline.folder import MODEL_FILE, REPORT_FILE, claim
 
 
 def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world: World) -> tuple[Path, dict[str, Any]]:

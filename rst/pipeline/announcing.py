@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from rst._hardware import describe_hardware
+from rst._runtime.hardware import describe_hardware
 from rst.attacks import frozen
 from rst.config import Model, Schedule, Threat
 from rst.data.datamodule import steps_per_epoch
-from rst.runs.assembly import will_compile
-from rst.runs.run import Run
-from rst.runs.teacher import teacher_model
+from rst.pipeline.assembly import will_compile
+from rst.pipeline.run import Run
+from rst.pipeline.teacher import teacher_model
 
 
 def describe_plan(run: Run, student: nn.Module) -> str:

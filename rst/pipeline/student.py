@@ -5,14 +5,14 @@ from typing import Any
 
 from torch import nn
 
-from rst._storage import read_json, write_json
+from rst._runtime.storage import read_json, write_json
 from rst.data import Pool
 from rst.evaluation import threat_from_config
 from rst.models import save_model
 from rst.objectives import Objective
-from rst.runs.assembly import data_module
-from rst.runs.folder import MODEL_FILE
-from rst.runs.run import Run
+from rst.pipeline.assembly import data_module
+from rst.pipeline.folder import MODEL_FILE
+from rst.pipeline.run import Run
 from rst.training import Probe
 from rst.training.history import History
 

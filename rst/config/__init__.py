@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from rst._schema import (
+from rst.config._schema import (
     Count,
     Integer,
     NonNegative,

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rst._hardware import cpu_name
+from rst._runtime.hardware import cpu_name
 
 _TILE, _WINDOW = 4, 6
 # The sixth point is infinity. These round less than the usual 0, ±1, ±2.

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from rst._storage import digest_of
+from rst._runtime.storage import digest_of
 from rst.data import Pool
-from rst.runs.run import Run
-from rst.runs.teacher import Teacher
+from rst.pipeline.run import Run
+from rst.pipeline.teacher import Teacher
 from rst.teachers import pseudo_label
 
 _CONFIDENCE_EDGES = np.linspace(0, 1, 21)

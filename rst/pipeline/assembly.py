@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from rst._seeds import derive_seed, seed_torch
-from rst._targets import locate
-from rst._world import World
+from rst._runtime.seeds import derive_seed, seed_torch
+from rst._runtime.targets import locate
+from rst._runtime.world import World
 from rst.attacks import PGD, Search, Spatial, WorstOf, frozen
 from rst.config import Model, Schedule, TrainConfig
 from rst.data import ImageDataModule, ImageSet, Pool

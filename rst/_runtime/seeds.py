@@ -2,7 +2,7 @@
 
 import torch
 
-from rst._storage import digest_of
+from rst._runtime.storage import digest_of
 
 
 def derive_seed(*purpose: int | str) -> int:

@@ -26,7 +26,7 @@ from rst import config
 from rst.errors import RstError
 
 if TYPE_CHECKING:
-    from rst._world import World
+    from rst._runtime.world import World
 
 T = TypeVar("T")
 _SUPERVISED = "RST_SUPERVISED"
@@ -46,8 +46,8 @@ def run_on_ranks(trainer: config.Trainer, work: Callable[["World"], T], *, sprea
     with _exit_on_sigterm(), _free_slot() if spread_over_gpus else nullcontext() as slot:
         import torch
 
-        from rst._hardware import pick_device
-        from rst._world import World
+        from rst._runtime.hardware import pick_device
+        from rst._runtime.world import World
 
         index = trainer.device_indices[int(os.environ["LOCAL_RANK"]) if started > 1 else 0]
         device = pick_device(trainer.accelerator, index if slot is None else slot % max(torch.cuda.device_count(), 1))

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rst._storage import read_json
-from rst._wandb import wandb_run
-from rst.runs.folder import SETTINGS_FILE, claim
-from rst.runs.run import Run
+from rst._runtime.storage import read_json
+from rst._runtime.tracking import wandb_run
+from rst.pipeline.folder import SETTINGS_FILE, claim
+from rst.pipeline.run import Run
 
 
 def names_of(run: Run) -> dict[str, Any]:

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rst._world import World
+from rst._runtime.world import World
 from rst.config import TrainConfig
 from rst.data import ImageDataModule
 from rst.data.splits import random_sample
 from rst.evaluation import threat_from_config
 from rst.objectives import Objective
-from rst.runs.identity import Identity
-from rst.runs.inputs import Inputs
+from rst.pipeline.identity import Identity
+from rst.pipeline.inputs import Inputs
 from rst.training import Fitted, Probe, fit
 
 

@@ -9,11 +9,11 @@ from pytorch_lightning.utilities import rank_zero_only
 from torch import Tensor
 from tqdm import tqdm
 
+from rst._fast.folding import Folded, run_folded
+from rst._fast.replay import Replay
 from rst.attacks import PGD, Network, WorstOf
 from rst.data import Batch
-from rst.models.folding import Folded, run_folded
 from rst.models.wide_resnet import WideResNet
-from rst.objectives.replay import Replay
 
 if TYPE_CHECKING:
     from rst.objectives.base import Objective

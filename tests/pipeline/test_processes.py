@@ -48,7 +48,7 @@ def finish(process, status=0):
 
 def interrupted(folder, overrides, strike=None, status=0, **environment):
     environment |= {"STRIKE": strike} if strike else {}
-    return finish(start(folder, overrides, "tests.runs.interrupted_train", **environment), status)
+    return finish(start(folder, overrides, "tests.pipeline.interrupted_train", **environment), status)
 
 
 def assert_same_result(first, second):
@@ -98,7 +98,7 @@ def test_two_tasks_as_srun_starts_them_train_pgd_at(tmp_path):
         probe.bind(("127.0.0.1", 0))
         port = str(probe.getsockname()[1])
     slurm = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_LOCALID": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
-    overrides, module = "experiment=rst_pgd_at trainer.num_nodes=2", "tests.runs.interrupted_train"
+    overrides, module = "experiment=rst_pgd_at trainer.num_nodes=2", "tests.pipeline.interrupted_train"
     tasks = [start(tmp_path, overrides, module, SLURM_PROCID=n, SLURM_NODEID=n, NOTE_RANKS="1", **slurm) for n in "01"]
     assert ["Report:" in finish(task) for task in tasks] == [True, False]
     assert ranks_agree(tmp_path) == 2

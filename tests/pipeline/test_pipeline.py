@@ -7,10 +7,10 @@ from PIL import Image
 
 from rst.data import load_dataset, subsample
 from rst.errors import NotApplicable, RstError
-from rst.runs import inputs
+from rst.pipeline import inputs
 from tests.makers import colour_images, same_weights, smoke_run
 from tests.offline_wandb import offline_runs
-from tests.runs.test_config import EXPERIMENTS
+from tests.pipeline.test_config import EXPERIMENTS
 
 MODEL = "model.safetensors"
 FIELDS = """format standard_accuracy robust_accuracy examples labelled pool teacher_accuracy images_per_second precision
@@ -192,7 +192,7 @@ def test_a_heldout_pool_with_all_labels_is_not_applicable_and_reads_no_data(tmp_
 
 
 def test_a_long_run_on_a_cpu_says_so_first(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("rst.pipeline._stages", lambda *_: 1 / 0)
+    monkeypatch.setattr("rst.pipeline.experiment._stages", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         smoke_run(tmp_path, "experiment=rst_trades budget=paper model=wrn28_4 schedule.epochs=20000")
     assert "days on this CPU. Use a GPU, or add budget=laptop" in capsys.readouterr().out
@@ -200,7 +200,7 @@ def test_a_long_run_on_a_cpu_says_so_first(tmp_path, monkeypatch, capsys):
 
 def test_logs_hold_every_curve_and_a_resume_continues_the_wandb_run(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("rst.pipeline.train_student", lambda *_: 1 / 0)
+        patch.setattr("rst.pipeline.experiment.train_student", lambda *_: 1 / 0)
         smoke_run(tmp_path, "experiment=rst_trades logger=wandb logger.group=mine")
     folder, report = smoke_run(tmp_path, "experiment=rst_trades logger=wandb logger.group=mine")
     runs = offline_runs(folder)

@@ -6,24 +6,24 @@ from typing import Any
 
 from torch import nn
 
-from rst._hardware import describe_hardware, keep_freed_memory, pick_device, pick_precision, versions
-from rst._storage import default_cache_dir, read_json, write_json
-from rst._world import World
+from rst._runtime.hardware import describe_hardware, keep_freed_memory, pick_device, pick_precision, versions
+from rst._runtime.storage import default_cache_dir, read_json, write_json
+from rst._runtime.world import World
 from rst.config import TrainConfig
 from rst.data.batches import rows_per_rank
 from rst.evaluation import check_suite, evaluate, suite_from_config, threat_from_config
 from rst.models import load_model
 from rst.objectives import Objective
-from rst.runs.announcing import describe_plan, describe_result
-from rst.runs.assembly import check_network, describe_network, fresh_network, student_objective
-from rst.runs.folder import MODEL_FILE, REPORT_FILE
-from rst.runs.identity import folder_name, identify
-from rst.runs.inputs import gather_inputs, leak_warnings
-from rst.runs.pool import label_pool, log_pool
-from rst.runs.run import Run
-from rst.runs.student import LAST_FILE, store, train_student
-from rst.runs.teacher import Teacher, is_teachers_recipe, obtain_teacher
-from rst.runs.tracking import claim_folder, names_of, tracking
+from rst.pipeline.announcing import describe_plan, describe_result
+from rst.pipeline.assembly import check_network, describe_network, fresh_network, student_objective
+from rst.pipeline.folder import MODEL_FILE, REPORT_FILE
+from rst.pipeline.identity import folder_name, identify
+from rst.pipeline.inputs import gather_inputs, leak_warnings
+from rst.pipeline.pool import label_pool, log_pool
+from rst.pipeline.run import Run
+from rst.pipeline.student import LAST_FILE, store, train_student
+from rst.pipeline.teacher import Teacher, is_teachers_recipe, obtain_teacher
+from rst.pipeline.tracking import claim_folder, names_of, tracking
 from rst.training.fitting import check_trainer
 
 _IN_SUMMARY = "standard_accuracy robust_accuracy standard_accuracy_all teacher_accuracy labelled images_per_second"

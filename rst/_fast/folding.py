@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rst.models import winograd
+from rst._fast import winograd
 from rst.models.wide_resnet import Activation, Block, WideResNet, activate, pad_right_and_bottom
 
 # Transformed kernels take four times the memory of the weights.

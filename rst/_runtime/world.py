@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from tqdm import tqdm
 
-from rst._storage import locked
+from rst._runtime.storage import locked
 from rst.errors import RstError
 
 T = TypeVar("T")

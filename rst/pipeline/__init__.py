@@ -1,0 +1,14 @@
+"""What `rst.train` and `rst.evaluate` do, a file a stage."""
+
+from typing import Any
+
+__all__ = ["run_experiment"]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that the commands can read a run's folder before torch has loaded.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from rst.pipeline.experiment import run_experiment
+
+    return run_experiment

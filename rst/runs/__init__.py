@@ -1,1 +1,0 @@
-"""A run on disk: its identity, its folder and its report."""
