@@ -1,5 +1,6 @@
 # python -m rst.linear experiment=NAME. An experiment adds its own keys: see them with experiment=NAME --help.
 defaults:
+  - linear_defaults
   - _self_
   - hydra_defaults
   - logger: csv

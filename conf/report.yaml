@@ -1,10 +1,7 @@
-# python -m rst.report runs=DIR. See docs/reports.md.
+# python -m rst.report --help lists every key. Their defaults are in rst/config, and arrive here as report_defaults.
 defaults:
+  - report_defaults
   - _self_
   - hydra_defaults
   - logger: csv
   - override hydra/job_logging: disabled
-
-runs: ???           # searched at any depth
-out: null           # default: <runs>/report
-dashboard: false    # with logger=wandb: also save a W&B dashboard

@@ -2,24 +2,9 @@
 
 from typing import Any
 
-from pydantic import model_validator
-
 from rst._cli import run
-from rst.config import Logger
-from rst.config._schema import Section, UserPath, validate
-
-
-class ReportConfig(Section):
-    runs: UserPath
-    out: UserPath | None = None
-    logger: Logger = Logger(name="csv")
-    dashboard: bool = False
-
-    @model_validator(mode="after")
-    def _check_dashboard(self) -> "ReportConfig":
-        if self.dashboard and self.logger.name != "wandb":
-            raise ValueError("dashboard=true saves a view in W&B: add logger=wandb")
-        return self
+from rst.config._report import ReportConfig
+from rst.config._schema import validate
 
 
 def job(values: dict[str, Any]) -> str:

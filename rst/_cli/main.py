@@ -10,6 +10,7 @@ from typing import Any
 
 import hydra
 import yaml
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
@@ -18,6 +19,10 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rst._cli.sweeps import run_sweep_job
 from rst._cli.user_files import with_tidy_config_dir
+from rst.config import Logger, TrainConfig
+from rst.config._evaluate import evaluate_defaults
+from rst.config._keys import defaults_of
+from rst.config._report import ReportConfig
 from rst.config._schema import unknown_key
 from rst.errors import RstError, missing_extra
 
@@ -38,6 +43,10 @@ def _gpu_count() -> int:
 
 
 OmegaConf.register_new_resolver("gpu_count", _gpu_count, replace=True)
+ConfigStore.instance().store("train_defaults", defaults_of(TrainConfig))
+ConfigStore.instance().store("evaluate_defaults", evaluate_defaults())
+ConfigStore.instance().store("report_defaults", defaults_of(ReportConfig))
+ConfigStore.instance().store("linear_defaults", {"logger": defaults_of(Logger)})
 
 
 def compose(config_name: str, overrides: Sequence[str] = (), *, experiments: str = "experiment") -> dict[str, Any]:
@@ -100,6 +109,8 @@ def _plain(config: DictConfig) -> dict[str, Any]:
 def _for_hydra(word: str, experiments: str) -> str:
     if word.startswith("experiment="):
         return experiments + word.removeprefix("experiment")
+    # Hydra refuses `+key=` for a key that exists, and a release may declare a key that once needed the plus.
+    word = re.sub(r"^\+(?=\w+\.[\w.]+=)", "++", word)
     # Hydra's grammar refuses paths such as `epoch=3.ckpt` or `données (2)` unless they are quoted.
     path = _PATH_OVERRIDE.fullmatch(word)
     if path and path[2][0] not in "'\"[" and "," not in path[2] and re.search(r"[^\w/.\-${}:]", path[2], re.ASCII):

@@ -1,6 +1,6 @@
 """Starting W&B runs without ever prompting. wandb is imported on first use."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from os import environ
 from pathlib import Path
@@ -36,14 +36,3 @@ def wandb_run(folder: Path, *, mode: str = "auto", **options: Any) -> Iterator[A
         exit_code = 0
     finally:
         run.finish(exit_code=exit_code)
-
-
-def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """{"a": {"b": 1}} becomes {"a.b": 1}."""
-    flat: dict[str, Any] = {}
-    for key, value in nested.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat

@@ -2,6 +2,8 @@
 
 import difflib
 import math
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -34,11 +36,23 @@ def _path(value: Any) -> Any:
     return Path(value).expanduser() if isinstance(value, str) else value
 
 
+def number_or(word: str) -> BeforeValidator:
+    """For a key that takes a number or `word`. Without this, a misspelt number is reported as failing to be `word`."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, str) and value != word and not re.match(r"[-+.\d]", value):
+            raise ValueError(f"expected a number or '{word}'")
+        return value
+
+    return BeforeValidator(check)
+
+
 Number = Annotated[float, BeforeValidator(_number)]
 Integer = Annotated[int, BeforeValidator(_number)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Positive = Annotated[Number, Field(gt=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
+ShareBelowOne = Annotated[Number, Field(ge=0, lt=1)]
 Count = Annotated[Integer, Field(ge=0)]
 PositiveCount = Annotated[Integer, Field(ge=1)]
 Seed = Annotated[Integer, Field(ge=0, lt=2**32)]
@@ -86,3 +100,19 @@ def _existing_path(values: Any, location: tuple[int | str, ...]) -> tuple[list[s
             path.append(str(part))
             siblings, values = [str(name) for name in values], values[part]
     return path, siblings
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """{"a": {"b": 1}} becomes {"a.b": 1}."""
+    flat: dict[str, Any] = {}
+    for key, value in nested.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def flat_values(section: Section) -> dict[str, Any]:
+    """Plain JSON values under dotted keys, as they are spelt on the command line."""
+    return flatten(section.model_dump(mode="json", by_alias=True))

@@ -17,5 +17,10 @@ def suite_from_config(evaluation: config.Evaluation, threat: config.Threat) -> S
     return Suite(evaluation.suite_for(threat), **evaluation.model_dump(exclude={"suite"}))
 
 
+def suite_options(evaluation: config.Evaluation, threat: config.Threat) -> tuple[str, ...]:
+    """Those of the `evaluation.*` keys marked IF_TAKEN that the chosen suite takes."""
+    return ("steps", "step_size", "restarts") if evaluation.suite_for(threat) == "pgd" else ()
+
+
 def describe_threat(threat: Threat) -> dict[str, Any]:
     return {"name": type(threat).__name__.lower(), **{key: float(size) for key, size in asdict(threat).items()}}

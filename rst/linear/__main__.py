@@ -6,7 +6,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
 from rst._cli import run
-from rst._runtime.tracking import flatten
+from rst.config._schema import flatten
 from rst.linear._job import run_experiment
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from rst import __version__
 from rst._runtime.storage import digest_of, write_bytes, write_json
-from rst._runtime.tracking import flatten, wandb_run
-from rst.config._schema import validate
+from rst._runtime.tracking import wandb_run
+from rst.config._schema import flatten, validate
 from rst.errors import RstError
 from rst.linear._config import Settings
 from rst.linear._experiments import EXPERIMENTS, Result

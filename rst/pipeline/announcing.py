@@ -10,9 +10,9 @@ from rst._runtime.hardware import describe_hardware
 from rst.attacks import frozen
 from rst.config import Model, Schedule, Threat
 from rst.data.datamodule import steps_per_epoch
-from rst.pipeline.assembly import will_compile
+from rst.pipeline.networks import teacher_model
+from rst.pipeline.objectives import will_compile
 from rst.pipeline.run import Run
-from rst.pipeline.teacher import teacher_model
 
 
 def describe_plan(run: Run, student: nn.Module) -> str:

@@ -8,9 +8,12 @@ from typing import Any
 
 from rst._runtime.hardware import describe_hardware, versions
 from rst._runtime.storage import default_cache_dir, digest_of, file_digest, read_json, remove_partial_files, write_json
-from rst._runtime.tracking import flatten, wandb_run
+from rst._runtime.tracking import wandb_run
 from rst._runtime.world import World
 from rst.config import Data, Logger
+from rst.config._evaluate import EvaluateConfig
+from rst.config._keys import defaults_of
+from rst.config._schema import flatten
 from rst.data.image_set import ImageSet, describe_shape
 from rst.data.sources import load_test_set
 from rst.errors import RstError
@@ -21,8 +24,13 @@ from rst.evaluation.state import weights_digest
 from rst.evaluation.suite import Suite, check_suite
 from rst.models.loading import Checkpoint, load_checkpoint
 from rst.models.saving import save_model
-from rst.pipeline.evaluate_inputs import EvaluateConfig, Training
+from rst.pipeline.evaluate_inputs import Training
 from rst.pipeline.folder import MODEL_FILE, REPORT_FILE, claim
+
+# Format 1 stores these keys even at their defaults. Any other is left out at its default, so that adding a key does not
+# change the identity of finished evaluations.
+_ALWAYS_STORED = """data.name threat.name threat.epsilon threat.max_angle threat.max_shift evaluation.steps
+    evaluation.step_size evaluation.restarts evaluation.diagnostic_examples seed""".split()  # noqa: SIM905
 
 
 def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world: World) -> tuple[Path, dict[str, Any]]:
@@ -130,7 +138,7 @@ def _settings(config: EvaluateConfig, suite: Suite, checkpoint_digest: str, test
     """All that decides the report, under the command line's keys. Files go by their content, not their paths."""
     unused = {"name", "seed", "batch_size"} | (set() if suite.name == "pgd" else {"steps", "step_size", "restarts"})
     evaluation = {key: value for key, value in asdict(suite).items() if key not in unused}
-    return flatten(
+    settings = flatten(
         {
             "checkpoint": {"digest": checkpoint_digest},
             "model": config.model.model_dump(exclude_none=True),
@@ -140,6 +148,8 @@ def _settings(config: EvaluateConfig, suite: Suite, checkpoint_digest: str, test
             "seed": suite.seed,
         }
     )
+    defaults = flatten(defaults_of(EvaluateConfig))
+    return {key: value for key, value in settings.items() if key in _ALWAYS_STORED or value != defaults.get(key)}
 
 
 def _folder_name(

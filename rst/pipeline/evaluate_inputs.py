@@ -1,59 +1,16 @@
-"""The schema of `rst.evaluate`, and what a run's folder adds to it. It needs no torch."""
+"""The config of `rst.evaluate`, with what a run's folder adds to it. It needs no torch."""
 
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
-
-from pydantic import ConfigDict, model_validator
+from typing import Any, NamedTuple
 
 from rst import config
 from rst._runtime.storage import read_json
-from rst.config._schema import Number, Positive, Section, Seed, UserPath, validate
+from rst.config._evaluate import EvaluateConfig
+from rst.config._schema import validate
 from rst.errors import RstError
 from rst.pipeline.folder import MODEL_FILE, REPORT_FILE, SETTINGS_FILE
 
 _FILES_OF_A_RUN = (MODEL_FILE, "best.safetensors", "last.safetensors", "last.ckpt")
-
-
-class ForeignModel(Section):
-    activation: Literal["relu", "silu"] | None = None
-    mean: list[Number] | None = None
-    std: list[Positive] | None = None
-
-
-class Devices(config.Trainer):
-    """No Lightning Trainer runs, so there is nothing to pass other keys to."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    precision: Literal["32-true"] = "32-true"
-
-
-class EvaluateConfig(Section):
-    checkpoint: UserPath
-    trust: bool = False
-    export: UserPath | None = None
-    seed: Seed = 0
-    run_dir: UserPath | None = None
-    runs_root: UserPath = Path("runs")
-    cache_dir: UserPath | None = None
-    spread_over_gpus: bool = False
-    model: ForeignModel = ForeignModel()
-    data: config.Data = config.Data()
-    threat: config.Threat = config.Threat()
-    evaluation: config.Evaluation = config.Evaluation()
-    logger: config.Logger = config.Logger(name="csv")
-    trainer: Devices = Devices()
-
-    @model_validator(mode="after")
-    def _check_combinations(self) -> "EvaluateConfig":
-        self.evaluation.suite_for(self.threat)
-        if self.threat.name == "linf" and (size := self.evaluation.step_size or 0) >= 1:
-            raise ValueError(f"evaluation.step_size={size:g} is on a scale of 0 to 1: write {size:g}/255")
-        if self.export is not None and self.export.suffix != ".safetensors":
-            raise ValueError(f"export={self.export}: the name must end in .safetensors")
-        if self.evaluation.seed not in (0, self.seed):
-            raise ValueError("seed and evaluation.seed are the same setting here: give only one")
-        return self
 
 
 class Training(NamedTuple):
@@ -69,7 +26,7 @@ def resolve(values: dict[str, Any]) -> tuple[EvaluateConfig, Training | None]:
     training = _find_training(Path(str(values["checkpoint"])).expanduser())
     trained = training.record["config"] if training else {}
     sections = {
-        "data": _inherit(values["data"], trained.get("data", {}), ("name", "path", "image_size", "channels")),
+        "data": _inherit(values["data"], trained.get("data", {}), config.Data.READING_KEYS),
         "threat": _inherit(values["threat"], trained.get("threat", {}), tuple(config.Threat.model_fields)),
     }
     if sections["threat"].get("name") == "spatial":

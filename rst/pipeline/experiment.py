@@ -1,28 +1,25 @@
 """Teacher → pseudo-labels → student → evaluation. Each stage leaves a mark last, so a second call resumes."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-from torch import nn
 
 from rst._runtime.hardware import describe_hardware, keep_freed_memory, pick_device, pick_precision, versions
 from rst._runtime.storage import default_cache_dir, read_json, write_json
 from rst._runtime.world import World
 from rst.config import TrainConfig
 from rst.data.batches import rows_per_rank
-from rst.evaluation import check_suite, evaluate, suite_from_config, threat_from_config
-from rst.models import load_model
 from rst.objectives import Objective
 from rst.pipeline.announcing import describe_plan, describe_result
-from rst.pipeline.assembly import check_network, describe_network, fresh_network, student_objective
+from rst.pipeline.evaluation import check_evaluation, evaluate_run
 from rst.pipeline.folder import MODEL_FILE, REPORT_FILE
 from rst.pipeline.identity import folder_name, identify
 from rst.pipeline.inputs import gather_inputs, leak_warnings
+from rst.pipeline.networks import check_network, describe_network, fresh_network
+from rst.pipeline.objectives import student_objective
 from rst.pipeline.pool import label_pool, log_pool
 from rst.pipeline.run import Run
-from rst.pipeline.student import LAST_FILE, store, train_student
-from rst.pipeline.teacher import Teacher, is_teachers_recipe, obtain_teacher
+from rst.pipeline.student import store, train_student
+from rst.pipeline.teacher import is_teachers_recipe, obtain_teacher
 from rst.pipeline.tracking import claim_folder, names_of, tracking
 from rst.training.fitting import check_trainer
 
@@ -63,8 +60,7 @@ def _plan(config: TrainConfig, world: World) -> Run:
     inputs = gather_inputs(config, cache)
     if inputs.label_source == "teacher":
         rows_per_rank(config.teacher.schedule, world.size, with_pool=False)
-    suite, threat = suite_from_config(config.evaluation, config.threat), threat_from_config(config.threat)
-    check_suite(suite, threat, inputs.labelled.num_classes)
+    check_evaluation(config, inputs)
     identity = identify(config, inputs, pick_precision(config.trainer.precision, world.device), cache)
     return Run(
         config, inputs, identity, config.run_dir or config.runs_root / folder_name(config, identity), cache, world
@@ -89,7 +85,7 @@ def _stages(run: Run, objective: Objective, description: dict[str, Any], wandb_r
     else:
         training = train_student(run, objective, description, pool, wandb_run)
 
-    figures = _evaluate(run, teacher, training["selection"])
+    figures = evaluate_run(run, teacher.network if teacher else None, training["selection"])
     return {
         "format": 1,
         **figures,
@@ -106,23 +102,3 @@ def _stages(run: Run, objective: Objective, description: dict[str, Any], wandb_r
         "versions": versions(),
         **names_of(run),
     }
-
-
-def _evaluate(run: Run, teacher: Teacher | None, selection: dict[str, Any] | None) -> dict[str, Any]:
-    config, test = run.config, run.inputs.dataset.test
-    suite, threat = suite_from_config(config.evaluation, config.threat), threat_from_config(config.threat)
-
-    def briefly(network: nn.Module, name: str) -> dict[str, Any]:
-        run.world.say(f"Evaluating the {name} model.")
-        plain, folder = replace(suite, diagnostic_examples=0), run.folder / f"evaluation-{name}"
-        figures = evaluate(network, test, threat, plain, world=run.world, folder=folder).as_report()
-        return {key: figures[key] for key in ("standard_accuracy", "robust_accuracy", "standard_accuracy_all")}
-
-    student = load_model(run.folder / MODEL_FILE, trust=True)
-    figures = evaluate(student, test, threat, suite, world=run.world, folder=run.folder).as_report()
-    if selection:
-        last = briefly(load_model(run.folder / LAST_FILE, trust=True), "last")
-        selection = selection | {"chosen": "best", "best": {key: figures[key] for key in last}, "last": last}
-    of_teacher = briefly(teacher.network, "teacher") if teacher else None
-    teacher_accuracy = of_teacher["standard_accuracy"] if of_teacher else None
-    return figures | {"teacher_accuracy": teacher_accuracy, "teacher": of_teacher, "selection": selection}

@@ -10,6 +10,7 @@ from rst.errors import RstError
 SETTINGS_FILE = "settings.json"
 REPORT_FILE = "report.json"
 MODEL_FILE = "model.safetensors"
+BEST_FILE, LAST_FILE = "best.safetensors", "last.safetensors"
 
 
 def claim(folder: Path, record: dict[str, Any]) -> None:

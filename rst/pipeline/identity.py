@@ -6,17 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from rst._runtime.storage import digest_of, file_digest
-from rst._runtime.tracking import flatten
-from rst.config import TrainConfig
+from rst.config import TrainConfig, Trainer
+from rst.config._keys import Affects, Facts, Key, declaration, declared_keys
+from rst.config._schema import flat_values
 from rst.errors import RstError
+from rst.evaluation.settings import suite_options
 from rst.pipeline.folder import MODEL_FILE
 from rst.pipeline.inputs import Inputs
+from rst.pipeline.networks import model_options
+from rst.pipeline.objectives import attack_options, objective_options
 
-_NEVER = """experiment budget sweep run_dir runs_root cache_dir compile checkpoint_minutes spread_over_gpus logger watch
-    data.path pool.path pool.prefer_shipped evaluation.batch_size evaluation.diagnostic_examples
-    teacher.schedule.pool_fraction trainer.accelerator trainer.devices trainer.num_nodes trainer.log_every_n_steps
-    trainer.profiler trainer.enable_progress_bar trainer.enable_model_summary
-    trainer.detect_anomaly trainer.benchmark"""
+KEYS = {each.name: each for each in declared_keys(TrainConfig)} | {
+    f"trainer.{name}": Key(f"trainer.{name}", "", "nothing", ()) for name in Trainer.EXTRAS_THAT_AFFECT_NOTHING
+}
+_DEFAULTS = flat_values(TrainConfig())
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,24 @@ class Identity:
         """Shared by the runs that differ in the seed alone."""
         return digest_of(without_defaults({key: value for key, value in self.settings.items() if key != "seed"}))
 
+    def changed(self, *stages: Affects) -> dict[str, Any]:
+        """The settings that are not at their defaults, and whose first effect is on one of `stages`."""
+        changed = without_defaults(self.settings)
+        return {key: value for key, value in changed.items() if declaration(KEYS, key).affects in stages}
+
+
+def facts_of(config: TrainConfig, inputs: Inputs) -> Facts:
+    options = {
+        "model": model_options(config.model),
+        "objective": objective_options(config),
+        "attack": attack_options(config),
+        "evaluation": suite_options(config.evaluation, config.threat),
+    }
+    return Facts(config, config.attacks_in_training, inputs.label_source == "teacher", options)
+
 
 def identify(config: TrainConfig, inputs: Inputs, precision: str, cache: Path) -> Identity:
-    settings = _flat(config) | {
+    settings = flat_values(config) | {
         "data.digest": digest_of([inputs.dataset.train.digest, inputs.dataset.test.digest]),
         "pool.labels": inputs.label_source,
         "evaluation.suite": config.evaluation.suite_for(config.threat),
@@ -46,14 +64,14 @@ def identify(config: TrainConfig, inputs: Inputs, precision: str, cache: Path) -
         settings["pool.digest"] = inputs.pool_digest
     if config.teacher.checkpoint and inputs.label_source == "teacher":
         settings["teacher.checkpoint"] = checkpoint_digest(config.teacher.checkpoint, cache)
-    unused = [*_NEVER.split(), *_not_applicable(config, inputs)]
-    return Identity({k: v for k, v in settings.items() if not any(f"{k}.".startswith(f"{name}.") for name in unused)})
+    facts, keys = facts_of(config, inputs), {name: declaration(KEYS, name) for name in settings}
+    applying = (name for name, key in keys.items() if key.affects != "nothing" and not key.why_idle(facts))
+    return Identity({name: settings[name] for name in applying})
 
 
 def without_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     """So that a key which a later release adds at its default changes no digest."""
-    defaults = _flat(TrainConfig())
-    return {key: value for key, value in settings.items() if key not in defaults or value != defaults[key]}
+    return {key: value for key, value in settings.items() if key not in _DEFAULTS or value != _DEFAULTS[key]}
 
 
 def checkpoint_digest(checkpoint: Path, cache: Path) -> str:
@@ -75,30 +93,3 @@ def folder_name(config: TrainConfig, identity: Identity) -> str:
     )
     words = [config.experiment, config.budget, config.data.name, f"f{config.data.subsample:g}", threat.name + radius]
     return re.sub(r"[^\w.\-]", "_", "-".join([*words, f"seed{config.seed}", identity.digest[:8]]))
-
-
-def _flat(config: TrainConfig) -> dict[str, Any]:
-    return flatten(config.model_dump(mode="json", by_alias=True))
-
-
-def _not_applicable(config: TrainConfig, inputs: Inputs) -> list[str]:
-    teacher, custom = config.teacher, config.objective.target is not None
-    pgd_keys = "attack.steps attack.step_size attack.start"
-    rules = [
-        (not config.attacks_in_training, "attack objective.beta objective.lambda_robust"),
-        (config.threat.name == "spatial", pgd_keys),
-        (config.threat.name != "spatial", "attack.tries"),
-        (config.objective.name != "trades" and not custom, "objective.kl objective.reference"),
-        (inputs.pool is None, "pool schedule.pool_fraction objective.lambda_natural objective.lambda_robust"),
-        (inputs.label_source != "teacher", "teacher"),
-        (teacher.name == "pretrained" or teacher.checkpoint is not None, "teacher.schedule teacher.model"),
-        (teacher.name != "pretrained", "teacher.backbone teacher.resolution"),
-        (config.model.target is not None, "model.depth model.width model.lineage"),
-        (not config.awp.enabled, "awp.gamma awp.start_epoch"),
-        (not config.selection.fraction, "selection.steps"),
-        (
-            config.evaluation.suite_for(config.threat) != "pgd",
-            "evaluation.steps evaluation.step_size evaluation.restarts",
-        ),
-    ]
-    return [name for applies, names in rules if applies for name in names.split()]

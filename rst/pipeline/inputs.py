@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from rst.config import TrainConfig
-from rst.data import Dataset, ImageSet, load_dataset, load_pool, subsample
+from rst._runtime.seeds import derive_seed
+from rst.config import Schedule, TrainConfig
+from rst.data import Dataset, ImageDataModule, ImageSet, Pool, load_dataset, load_pool, subsample
 from rst.data.overlap import count_shared
 from rst.data.splits import hold_out
 from rst.errors import NotApplicable, RstError
@@ -50,6 +51,13 @@ def gather_inputs(config: TrainConfig, cache: Path) -> Inputs:
     digest = None if config.pool.name == "heldout" else pool.digest if source == "shipped" else pool.images_digest
     labels = None if mismatch else pool.labels
     return Inputs(dataset, labelled, validation, pool.without_labels(), source, labels, digest)
+
+
+def data_module(
+    config: TrainConfig, labelled: ImageSet, pool: Pool | None, schedule: Schedule, role: str
+) -> ImageDataModule:
+    augmentation: dict[str, Any] = {"crop_padding": config.data.crop_padding, "flip": config.data.flip}
+    return ImageDataModule(labelled, pool, schedule=schedule, seed=derive_seed(config.seed, role), **augmentation)
 
 
 def leak_warnings(config: TrainConfig, inputs: Inputs, cache: Path) -> list[str]:

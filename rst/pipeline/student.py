@@ -10,14 +10,13 @@ from rst.data import Pool
 from rst.evaluation import threat_from_config
 from rst.models import save_model
 from rst.objectives import Objective
-from rst.pipeline.assembly import data_module
-from rst.pipeline.folder import MODEL_FILE
+from rst.pipeline.folder import BEST_FILE, LAST_FILE, MODEL_FILE
+from rst.pipeline.inputs import data_module
 from rst.pipeline.run import Run
 from rst.training import Probe
 from rst.training.history import History
 
 _DONE = "training.json"
-BEST_FILE, LAST_FILE = "best.safetensors", "last.safetensors"
 
 
 def train_student(

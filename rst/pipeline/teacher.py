@@ -9,13 +9,15 @@ from torch import nn
 from rst._runtime.seeds import derive_seed
 from rst._runtime.storage import digest_of, read_json, write_json
 from rst._runtime.world import World
-from rst.config import Model, TrainConfig
+from rst.config import TrainConfig
 from rst.models import load_model, save_model
 from rst.models.pretrained import LinearProbe
 from rst.objectives import Standard
-from rst.pipeline.assembly import check_network, data_module, describe_network, fresh_network, will_compile
 from rst.pipeline.folder import MODEL_FILE
 from rst.pipeline.identity import checkpoint_digest
+from rst.pipeline.inputs import data_module
+from rst.pipeline.networks import check_network, describe_network, fresh_network, teacher_model
+from rst.pipeline.objectives import will_compile
 from rst.pipeline.run import Run
 from rst.teachers import fit_linear_probe
 from rst.training.checkpoints import CHECKPOINT_FILE
@@ -46,13 +48,6 @@ def is_teachers_recipe(config: TrainConfig) -> bool:
         and config.model == teacher_model(config)
         and config.schedule.model_dump() == config.teacher.schedule.model_dump()
     )
-
-
-def teacher_model(config: TrainConfig) -> Model:
-    if config.teacher.model is None:
-        return config.model.model_copy(update={"normalize": True})
-    depth, width = config.teacher.model.removeprefix("wrn").split("_")
-    return Model.model_validate({"depth": depth, "width": width, "normalize": True})
 
 
 def obtain_teacher(run: Run, wandb_run: Any, *, as_student: bool = False) -> Teacher:
@@ -95,13 +90,21 @@ def _recipe(run: Run) -> dict[str, Any]:
     shared = {"format": _FORMAT, "labelled": run.inputs.labelled.digest, "flip": config.data.flip}
     if teacher.name == "pretrained":
         return shared | {"backbone": teacher.backbone, "resolution": teacher.resolution}
-    return shared | {
-        "seed": config.seed,
-        "crop_padding": config.data.crop_padding,
-        "model": teacher_model(config).model_dump(mode="json", exclude_defaults=True),
-        "schedule": teacher.schedule.model_dump(mode="json", exclude_defaults=True),
-        "trainer": {key: value for key, value in run.identity.settings.items() if key.startswith("trainer.")},
-    }
+    changed = run.identity.changed("teacher")
+    # Format 1 has a place of its own for each of these. Keys that came later go under `more`, unless at their default.
+    placed = ("seed", "data.crop_padding", "data.flip", "teacher.", "trainer.")
+    more = {key: value for key, value in changed.items() if not key.startswith(placed)}
+    return (
+        shared
+        | ({"more": more} if more else {})
+        | {
+            "seed": config.seed,
+            "crop_padding": config.data.crop_padding,
+            "model": teacher_model(config).model_dump(mode="json", exclude_defaults=True),
+            "schedule": teacher.schedule.model_dump(mode="json", exclude_defaults=True),
+            "trainer": {key: value for key, value in changed.items() if key.startswith("trainer.")},
+        }
+    )
 
 
 def _train(run: Run, folder: Path, history: History) -> float | None:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from rst._runtime.storage import read_json
-from rst._runtime.tracking import flatten
+from rst.config._schema import flatten
 from rst.errors import RstError
 from rst.results.settings import Settings, frozen
 

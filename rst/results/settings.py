@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from rst._runtime.tracking import flatten
 from rst.config import TrainConfig
+from rst.config._schema import flatten
 
 Settings = Mapping[str, Any]
 T = TypeVar("T")

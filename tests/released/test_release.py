@@ -16,9 +16,9 @@ from safetensors.torch import load_file
 import rst
 from rst._cli import CONF_DIR, compose
 from rst._runtime.storage import digest_of
-from rst._runtime.tracking import flatten
 from rst._runtime.world import World
 from rst.config import TrainConfig
+from rst.config._schema import flatten
 from rst.pipeline.checkpoint_evaluation import evaluate_checkpoint
 from rst.pipeline.evaluate_inputs import resolve
 from rst.pipeline.experiment import _plan, run_experiment

@@ -1,22 +1,19 @@
-"""From a config to the networks, objectives and data modules that it describes."""
+"""From a config to the objective that it describes, with its attack."""
 
 import inspect
 from typing import Any
 
-import torch
 from torch import nn
 
-from rst._runtime.seeds import derive_seed, seed_torch
+from rst._runtime.seeds import derive_seed
 from rst._runtime.targets import locate
 from rst._runtime.world import World
-from rst.attacks import PGD, Search, Spatial, WorstOf, frozen
-from rst.config import Model, Schedule, TrainConfig
-from rst.data import ImageDataModule, ImageSet, Pool
+from rst.attacks import PGD, Search, Spatial, WorstOf
+from rst.config import Schedule, TrainConfig
+from rst.data import ImageSet
 from rst.data.datamodule import steps_per_epoch
-from rst.data.splits import channel_statistics
 from rst.errors import RstError
 from rst.evaluation import threat_from_config
-from rst.models.building import build_network
 from rst.objectives import AdversarialTraining, Objective, Standard, Trades
 
 _OBJECTIVES: dict[str, type[Objective]] = {"standard": Standard, "pgd_at": AdversarialTraining, "trades": Trades}
@@ -24,36 +21,14 @@ _OBJECTIVES: dict[str, type[Objective]] = {"standard": Standard, "pgd_at": Adver
 _STEPS_WORTH_COMPILING = 5_000
 
 
-def describe_network(model: Model, labelled: ImageSet) -> dict[str, Any]:
-    mean, std = channel_statistics(labelled) if model.normalize else (None, None)
-    shared = {"num_classes": labelled.num_classes, "mean": mean, "std": std}
-    if model.target is not None:
-        return {"architecture": "custom", "target": model.target, "arguments": model.arguments, **shared}
-    shape = {"depth": model.depth, "width": model.width, "channels": labelled.image_shape[2], "lineage": model.lineage}
-    return {"architecture": "wrn", **shape, **shared}
+def objective_options(config: TrainConfig) -> tuple[str, ...]:
+    """Those of the `objective.*` keys marked IF_TAKEN that the chosen objective takes."""
+    return ("kl", "reference") if config.objective.name == "trades" or config.objective.target else ()
 
 
-def fresh_network(description: dict[str, Any], seed: int, role: str) -> nn.Module:
-    """Seeded by its role, so that a student is the same whether its teacher was trained or cached."""
-    seed_torch(derive_seed(seed, role, "weights"), torch.device("cpu"))
-    return build_network(description)
-
-
-def check_network(network: nn.Module, labelled: ImageSet, name: str) -> None:
-    height, width, channels = labelled.image_shape
-    weight = next(network.parameters(), None)
-    if weight is None:
-        raise RstError(f"{name} has no parameters.")
-    try:
-        with torch.no_grad(), frozen(network):
-            logits = network(weight.new_zeros(2, channels, height, width))
-    except (RuntimeError, AssertionError) as error:
-        reason = str(error).splitlines()[0]
-        raise RstError(f"{name} does not take images of {height}×{width}×{channels}: {reason}") from error
-    if not isinstance(logits, torch.Tensor) or logits.dim() != 2:
-        raise RstError(f"{name} must return one tensor of logits (images, classes).")
-    if logits.shape[1] != labelled.num_classes:
-        raise RstError(f"{name} has {logits.shape[1]} classes, but the data has {labelled.num_classes}.")
+def attack_options(config: TrainConfig) -> tuple[str, ...]:
+    """Those of the `attack.*` keys marked IF_TAKEN that the chosen attack takes."""
+    return ("tries",) if config.threat.name == "spatial" else ("steps", "step_size", "start")
 
 
 def training_search(config: TrainConfig) -> Search:
@@ -99,10 +74,3 @@ def student_objective(config: TrainConfig, network: nn.Module, labelled: ImageSe
         raise RstError(
             f"Cannot make {kind.__name__} with objective.arguments={settings.arguments}: {error}."
         ) from error
-
-
-def data_module(
-    config: TrainConfig, labelled: ImageSet, pool: Pool | None, schedule: Schedule, role: str
-) -> ImageDataModule:
-    augmentation: dict[str, Any] = {"crop_padding": config.data.crop_padding, "flip": config.data.flip}
-    return ImageDataModule(labelled, pool, schedule=schedule, seed=derive_seed(config.seed, role), **augmentation)

@@ -1,0 +1,109 @@
+"""How a key is declared: its default, its line of help, what it affects and when it applies.
+
+Hydra's defaults, `--help`, the digests of stored work and the warning "this has no effect" all follow from that.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from rst.config._schema import Section
+
+if TYPE_CHECKING:
+    from rst.config._train import TrainConfig
+
+Affects = Literal["teacher", "student", "evaluation", "nothing"]
+"""The first stage whose result the key can change; each stage feeds the next. A key that only says where or how to read
+files affects `nothing`, because the digest of what was read stands in for it."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a run's components and data say about it, which the config alone cannot tell."""
+
+    config: "TrainConfig"
+    attacks: bool
+    """Whether the objective perturbs images."""
+    has_teacher: bool
+    options: Mapping[str, Collection[str]]
+    """For a section that chooses a component, such as `attack`: the keys that the chosen one takes."""
+
+
+class When(NamedTuple):
+    holds: Callable[[Facts, str], bool]
+    """Given the facts and the dotted key."""
+    otherwise: str
+    """Completes "KEY has no effect, since …". `{section}` stands for the key's section."""
+
+
+def when(holds: Callable[[Facts], object], otherwise: str) -> When:
+    return When(lambda facts, _: bool(holds(facts)), otherwise)
+
+
+def _is_taken(facts: Facts, key: str) -> bool:
+    section, _, name = key.rpartition(".")
+    return name in facts.options[section]
+
+
+IF_TAKEN = When(_is_taken, "the chosen {section} does not take it")
+IF_ATTACKING = when(lambda facts: facts.attacks, "the objective makes no attack")
+IF_POOL = when(lambda facts: facts.config.pool.role != "unused", "the experiment uses no pool")
+IF_TEACHER = when(lambda facts: facts.has_teacher, "the run has no teacher")
+
+
+@dataclass(frozen=True)
+class _Effect:
+    affects: Affects | None
+    conditions: tuple[When, ...]
+
+
+def key(default: Any, help: str, *conditions: When, affects: Affects | None = None, alias: str | None = None) -> Any:
+    """A field of a section. It has its section's `affects` unless it states one, and its section's conditions too.
+
+    Digests leave out a key at its default, so a default never changes, and a new key's is the old behaviour.
+    """
+    field: Any = Field(default, description=help, alias=alias)
+    field.metadata.append(_Effect(affects, conditions))
+    return field
+
+
+class Key(NamedTuple):
+    name: str
+    """Dotted, as on the command line."""
+    help: str
+    affects: Affects
+    conditions: tuple[When, ...]
+
+    def why_idle(self, facts: Facts) -> str | None:
+        """Why the key has no effect on this run, or None where it applies."""
+        reasons = (each.otherwise for each in self.conditions if not each.holds(facts, self.name))
+        return next((reason.format(section=self.name.rpartition(".")[0]) for reason in reasons), None)
+
+
+def declared_keys(schema: type[Section], parent: Key | None = None) -> Iterator[Key]:
+    """Every section and key of `schema`; a section comes before its keys."""
+    parent = parent or Key("", "", "student", ())
+    for name, field in schema.model_fields.items():
+        effect = next((each for each in field.metadata if isinstance(each, _Effect)), _Effect(None, ()))
+        dotted = f"{parent.name}.{field.alias or name}".lstrip(".")
+        own = Key(
+            dotted, field.description or "", effect.affects or parent.affects, parent.conditions + effect.conditions
+        )
+        yield own
+        if isinstance(field.default, Section):
+            yield from declared_keys(type(field.default), own)
+
+
+def declaration(keys: Mapping[str, Key], name: str) -> Key:
+    """A name that no schema declares, such as `model.arguments.hidden`, behaves as the nearest key above it."""
+    while name not in keys and "." in name:
+        name = name.rpartition(".")[0]
+    return keys.get(name) or Key(name, "", "student", ())
+
+
+def defaults_of(schema: type[Section]) -> dict[str, Any]:
+    """Nested plain values, with Hydra's `???` where the user must give one."""
+    values = schema.model_construct().model_dump(mode="json", by_alias=True, warnings=False)
+    return {name: "???" for name, field in schema.model_fields.items() if field.is_required()} | values

@@ -1,0 +1,84 @@
+"""The keys that say where a job runs and where it logs."""
+
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from rst.config._keys import key
+from rst.config._schema import Count, PositiveCount, Section, Text, UserPath
+
+
+class Job(Section):
+    """What `rst.train` and `rst.evaluate` have in common."""
+
+    run_dir: UserPath | None = key(None, "the run's folder; by default named after its settings", affects="nothing")
+    runs_root: UserPath = key(Path("runs"), "where those folders go", affects="nothing")
+    cache_dir: UserPath | None = key(None, "for data, teachers and labels; by default ~/.cache/rst", affects="nothing")
+    spread_over_gpus: bool = key(False, "take the GPU that the fewest of your other jobs use", affects="nothing")
+
+
+class Logger(Section):
+    name: Literal["wandb", "csv"] = key("wandb", "set by logger=NAME")
+    project: Text = key("rst", "in W&B")
+    entity: Text | None = key(None, "in W&B")
+    group: Text | None = key(None, "in W&B; by default the sweep")
+    mode: Literal["auto", "online", "offline", "disabled"] = key("auto", "auto is online if you have a key")
+
+
+_REFUSED_TRAINER_KEYS = {
+    "the schedule decides how long training runs: use schedule.epochs, schedule.epoch_size and schedule.batch_size": (
+        "max_epochs min_epochs max_steps min_steps max_time limit_train_batches overfit_batches fast_dev_run "
+        "accumulate_grad_batches barebones reload_dataloaders_every_n_epochs"
+    ),
+    "use watch.* and selection.* for evaluations during training": (
+        "val_check_interval check_val_every_n_epoch limit_val_batches limit_test_batches num_sanity_val_steps"
+    ),
+    "rst sets it, so that runs can resume": (
+        "logger callbacks plugins enable_checkpointing default_root_dir use_distributed_sampler inference_mode"
+    ),
+}
+_PRECISIONS = {"32": "32-true", "64": "64-true", "bf16": "bf16-mixed"}
+
+
+class Trainer(Section):
+    """Other keys go to Lightning's Trainer as they are."""
+
+    model_config = ConfigDict(extra="allow")
+
+    EXTRAS_THAT_AFFECT_NOTHING: ClassVar[tuple[str, ...]] = (
+        "log_every_n_steps",
+        "profiler",
+        "enable_progress_bar",
+        "enable_model_summary",
+        "detect_anomaly",
+        "benchmark",
+    )
+
+    accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = key(
+        "auto", "auto picks CUDA, then Apple's MPS, then the CPU", affects="nothing"
+    )
+    # The number of processes, which these two give, does affect a training, and digests have it.
+    devices: PositiveCount | Annotated[list[Count], Field(min_length=1)] = key(
+        1, "a count, or a list of GPUs, on each node", affects="nothing"
+    )
+    num_nodes: PositiveCount = key(1, "how many machines", affects="nothing")
+    precision: Annotated[
+        Literal["auto", "32-true", "bf16-mixed", "64-true"],
+        BeforeValidator(lambda value: _PRECISIONS.get(str(value), value)),
+    ] = key("auto", "auto is the fastest that the hardware has")
+
+    @model_validator(mode="after")
+    def _refuse_conflicts(self) -> "Trainer":
+        for reason, names in _REFUSED_TRAINER_KEYS.items():
+            for name in set(names.split()) & set(self.model_extra or ()):
+                raise ValueError(f"trainer.{name} cannot be set: {reason}")
+        return self
+
+    @property
+    def device_indices(self) -> list[int]:
+        return list(range(self.devices)) if isinstance(self.devices, int) else self.devices
+
+    @property
+    def processes(self) -> int:
+        return len(self.device_indices) * self.num_nodes

@@ -1,0 +1,94 @@
+"""The keys of a training: its loss, its schedule, and what it keeps and watches."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+
+from rst.config._keys import IF_ATTACKING, IF_POOL, IF_TAKEN, key, when
+from rst.config._schema import (
+    Count,
+    Integer,
+    NonNegative,
+    Number,
+    Positive,
+    PositiveCount,
+    Section,
+    Share,
+    ShareBelowOne,
+    number_or,
+)
+
+PoolWeight = Annotated[Share | Literal["auto"], number_or("auto")]
+_EpochSize = Annotated[PositiveCount | Literal["labelled"], number_or("labelled")]
+_BatchSize = Annotated[Integer, Field(ge=2, le=65_536)]
+_PoolFraction = Annotated[Number, Field(gt=0, lt=1)]
+
+
+class Objective(Section):
+    name: Literal["standard", "pgd_at", "trades"] = key("standard", "the loss; set by the experiment")
+    beta: NonNegative = key(0, "the weight of the robust term", IF_ATTACKING)
+    lambda_natural: PoolWeight = key(
+        0.5, "the pool's weight in the natural term; auto is min(0.9, 1/data.subsample)", IF_POOL
+    )
+    lambda_robust: PoolWeight = key(0.5, "the pool's weight in the robust term", IF_ATTACKING, IF_POOL)
+    label_smoothing: Share = key(0, "applies to the training loss, not to the attack")
+    kl: Literal["clean_first", "perturbed_first"] = key("clean_first", "TRADES: the order in its KL", IF_TAKEN)
+    reference: Literal["student", "teacher"] = key(
+        "student", "TRADES: whose clean probabilities are the reference on pool rows", IF_TAKEN
+    )
+    target: str | None = key(None, "the import path of your own Objective", alias="_target_")
+    arguments: dict[str, Any] = key({}, "for your objective, as +objective.arguments.KEY=VALUE")
+
+    @model_validator(mode="after")
+    def _check_beta(self) -> "Objective":
+        if self.name == "pgd_at" and self.target is None and self.beta > 1:
+            raise ValueError(f"objective.beta={self.beta:g}: for pgd_at it is the robust term's share, from 0 to 1")
+        return self
+
+
+class Schedule(Section):
+    """The length of a training and its optimiser. Sizes count examples, over all devices."""
+
+    epochs: PositiveCount = key(200, "how many epochs")
+    epoch_size: _EpochSize = key(50_000, "examples in an epoch, or `labelled`")
+    batch_size: _BatchSize = key(256, "examples in a step, over all devices")
+    pool_fraction: _PoolFraction = key(0.5, "the pool's share of a batch", IF_POOL)
+    learning_rate: Positive = key(0.1, "the highest rate")
+    shape: Literal["cosine", "one_cycle"] = key("cosine", "how the rate changes")
+    warmup: ShareBelowOne = key(0, "the share of the steps over which the rate rises")
+    momentum: ShareBelowOne = key(0.9, "the optimiser's momentum")
+    weight_decay: NonNegative = key(5e-4, "the optimiser's weight decay")
+    decay_batchnorm: bool = key(True, "whether BatchNorm's parameters decay too")
+
+
+class TeacherSchedule(Schedule):
+    epoch_size: _EpochSize = key("labelled", "examples in an epoch, or `labelled`")
+    batch_size: _BatchSize = key(128, "examples in a step, over all devices")
+    pool_fraction: _PoolFraction = key(0.5, "unused", when(lambda _: False, "a teacher has no pool"))
+
+
+class Averaging(Section):
+    decay: ShareBelowOne = key(0, "of the moving average of the weights; 0 is off")
+
+
+_IF_AWP = when(lambda facts: facts.config.awp.enabled, "awp.enabled is false")
+
+
+class WeightPerturbation(Section):
+    enabled: bool = key(False, "adversarial weight perturbation")
+    gamma: Positive | None = key(None, "its relative size; by default 0.005 for TRADES, else 0.01", _IF_AWP)
+    start_epoch: Count = key(10, "the first epoch with it, counted from 0", _IF_AWP)
+
+
+_IF_SELECTING = when(lambda facts: facts.config.selection.fraction, "selection.fraction is 0")
+
+
+class Selection(Section):
+    fraction: Annotated[Number, Field(ge=0, le=0.5)] = key(0, "the labelled set's share for validation; 0 is off")
+    steps: PositiveCount = key(20, "of the attack on the validation set", _IF_SELECTING)
+
+
+class Watch(Section):
+    examples: Count = key(256, "test images evaluated during training; they decide nothing")
+    steps: PositiveCount = key(10, "of the attack on them")
+    min_interval: Count = key(10_000, "shorter epochs are watched and saved in groups of this many examples")

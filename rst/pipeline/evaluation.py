@@ -1,0 +1,39 @@
+"""The last stage: the student, and its teacher, are evaluated on the test set."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+
+from rst.config import TrainConfig
+from rst.evaluation import check_suite, evaluate, suite_from_config, threat_from_config
+from rst.models import load_model
+from rst.pipeline.folder import LAST_FILE, MODEL_FILE
+from rst.pipeline.inputs import Inputs
+from rst.pipeline.run import Run
+
+
+def check_evaluation(config: TrainConfig, inputs: Inputs) -> None:
+    """Refuse now what would stop the evaluation after the training."""
+    suite, threat = suite_from_config(config.evaluation, config.threat), threat_from_config(config.threat)
+    check_suite(suite, threat, inputs.labelled.num_classes)
+
+
+def evaluate_run(run: Run, teacher: nn.Module | None, selection: dict[str, Any] | None) -> dict[str, Any]:
+    config, test = run.config, run.inputs.dataset.test
+    suite, threat = suite_from_config(config.evaluation, config.threat), threat_from_config(config.threat)
+
+    def briefly(network: nn.Module, name: str) -> dict[str, Any]:
+        run.world.say(f"Evaluating the {name} model.")
+        plain, folder = replace(suite, diagnostic_examples=0), run.folder / f"evaluation-{name}"
+        figures = evaluate(network, test, threat, plain, world=run.world, folder=folder).as_report()
+        return {key: figures[key] for key in ("standard_accuracy", "robust_accuracy", "standard_accuracy_all")}
+
+    student = load_model(run.folder / MODEL_FILE, trust=True)
+    figures = evaluate(student, test, threat, suite, world=run.world, folder=run.folder).as_report()
+    if selection:
+        last = briefly(load_model(run.folder / LAST_FILE, trust=True), "last")
+        selection = selection | {"chosen": "best", "best": {key: figures[key] for key in last}, "last": last}
+    of_teacher = None if teacher is None else briefly(teacher, "teacher")
+    teacher_accuracy = of_teacher["standard_accuracy"] if of_teacher else None
+    return figures | {"teacher_accuracy": teacher_accuracy, "teacher": of_teacher, "selection": selection}
