@@ -34,10 +34,11 @@ def check_possible(mode: str) -> None:
 def save(study: Study, logged: LoggedRun) -> str:
     """Save a new view, and return its address."""
     import wandb
+    from wandb.sdk.lib.service.service_connection import WandbApiFailedError
 
     try:
         return build(study, logged).save().url
-    except wandb.Error as error:
+    except (wandb.Error, WandbApiFailedError) as error:  # the server's refusal is no wandb.Error
         reason = " ".join(str(error).split())
         raise RstError(f"W&B did not save the dashboard: {reason}\nThe report and its W&B run are complete.") from error
 

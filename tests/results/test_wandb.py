@@ -74,10 +74,10 @@ def test_the_dashboard_shows_what_was_logged_for_these_runs(root, logged):
 
 
 def test_a_refused_dashboard_is_a_plain_error(root, monkeypatch):
-    import wandb
+    from wandb.sdk.lib.service.service_connection import WandbApiFailedError
 
     def refuse(self):
-        raise wandb.errors.CommError("permission denied")
+        raise WandbApiFailedError("permission denied")
 
     monkeypatch.setattr(pytest.importorskip("wandb_workspaces.workspaces").Workspace, "save", refuse)
     with pytest.raises(RstError, match="did not save the dashboard: permission denied"):
