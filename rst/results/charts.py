@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from rst.results.groups import Estimate, Group, Panel, listed
 from rst.results.published import published_for
-from rst.results.runs import Run
+from rst.results.runs import Record
 from rst.results.settings import attack_text, differing, partition
 
 LABELS_AXIS = "Labelled images"
@@ -77,7 +77,7 @@ class _Pairing:
             )
         return pairs
 
-    def series(self, pairs: list[Pair], measure: Callable[[Run, Run], float]) -> list[Series]:
+    def series(self, pairs: list[Pair], measure: Callable[[Record, Record], float]) -> list[Series]:
         """One series for each method, baseline and threat, so that no line joins unlike things."""
         label = self.panel.label
         parts = partition(pairs, lambda pair: (label(pair.group), label(pair.baseline), pair.group.threat))
@@ -104,7 +104,7 @@ def _closest(group: Group, candidates: list[Group]) -> list[Group]:
     return [one for one, keys in zip(candidates, distances, strict=True) if not any(near < keys for near in distances)]
 
 
-def _paired_point(pair: Pair, measure: Callable[[Run, Run], float]) -> Point:
+def _paired_point(pair: Pair, measure: Callable[[Record, Record], float]) -> Point:
     ours, theirs = pair.group.runs, pair.baseline.runs
     values = (100 * measure(ours[seed], theirs[seed]) for seed in ours if seed in theirs)
     return Point(pair.baseline.origin.labelled, Estimate.of(values))
@@ -118,15 +118,15 @@ def _same_loss_without_pool(group: Group, other: Group) -> bool:
     return not other.uses_pool and all(group[key] == other[key] for key in ("objective.name", "objective._target_"))
 
 
-def _extra_error(run: Run, baseline: Run) -> float:
+def _extra_error(run: Record, baseline: Record) -> float:
     return baseline.standard - run.standard
 
 
-def _relative_extra_error(run: Run, baseline: Run) -> float:
+def _relative_extra_error(run: Record, baseline: Record) -> float:
     return _extra_error(run, baseline) / (1 - baseline.standard)
 
 
-def _extra_robust_error(run: Run, baseline: Run) -> float:
+def _extra_robust_error(run: Record, baseline: Record) -> float:
     return baseline.robust - run.robust
 
 

@@ -3,12 +3,12 @@
 import csv
 import math
 
-from rst.results.runs import Run
+from rst.results.runs import Record
 
 CURVES = ("watch/standard_accuracy", "watch/robust_accuracy", "train/loss")
 
 
-def read_curve(run: Run, metric: str, most: int) -> list[tuple[float, float]]:
+def read_curve(run: Record, metric: str, most: int) -> list[tuple[float, float]]:
     """At most `most` evenly spaced (step, value) pairs, the last included. Empty if the run has no such curve."""
     path = run.folder / "metrics.csv"
     if not path.is_file():

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from rst.results.runs import Origin, Run
-from rst.results.settings import Settings, frozen, model_text, partition, shown, threat_text, told_apart, value_of
+from rst.results.runs import Origin, Record
+from rst.results.settings import Settings, hashable, model_text, partition, shown, threat_text, told_apart, value_of
 
 _THREAT_SIZE = ("threat.epsilon", "threat.max_angle", "threat.max_shift")
 
@@ -35,13 +35,13 @@ class Estimate:
 class Group:
     origin: Origin
     settings: Settings
-    runs: dict[int, Run]  # by seed
+    runs: dict[int, Record]  # by seed
 
     def __getitem__(self, key: str) -> Any:
         return value_of(self.settings, key)
 
     @property
-    def first(self) -> Run:
+    def first(self) -> Record:
         return next(iter(self.runs.values()))
 
     @property
@@ -100,7 +100,7 @@ class Panel:
         return next(label for label, groups in self.methods.items() if group in groups)
 
 
-def arrange(runs: list[Run]) -> list[Panel]:
+def arrange(runs: list[Record]) -> list[Panel]:
     """The training runs, in groups and panels."""
     trained = [(run.origin, run) for run in runs if run.origin and run.report.kind == "train"]
     trained.sort(key=lambda pair: pair[0].seed)
@@ -109,7 +109,7 @@ def arrange(runs: list[Run]) -> list[Panel]:
         for part in partition(trained, lambda pair: pair[0].group)
     ]
     groups.sort(key=lambda group: (group.uses_pool, group.trains_robustly, group.origin.experiment, _position(group)))
-    parts = partition(groups, lambda group: frozen(group.conditions))
+    parts = partition(groups, lambda group: hashable(group.conditions))
     titles = told_apart([(_title(part[0]), part[0].conditions) for part in parts])
     panels = [Panel(title, _methods(part)) for title, part in zip(titles, parts, strict=True)]
     return sorted(panels, key=lambda panel: panel.title)
@@ -125,7 +125,7 @@ def _title(group: Group) -> str:
 
 
 def _methods(groups: list[Group]) -> dict[str, list[Group]]:
-    parts = partition(groups, lambda group: frozen(group.recipe))
+    parts = partition(groups, lambda group: hashable(group.recipe))
     labels = told_apart([(part[0].origin.experiment, part[0].recipe) for part in parts])
     return {label: sorted(part, key=_position) for label, part in zip(labels, parts, strict=True)}
 

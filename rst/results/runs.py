@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from rst._runtime.storage import read_json
 from rst.config._schema import flatten
 from rst.errors import RstError
-from rst.results.settings import Settings, frozen
+from rst.results.settings import Settings, hashable
 
 MAX_RUNS = 10_000
 Accuracy = Annotated[float, Field(ge=0, le=1)]
@@ -29,7 +29,7 @@ class Origin(BaseModel):
     pool: int
 
 
-class Checkpoint(BaseModel):
+class _WeightsFile(BaseModel):
     path: str
     digest: str
 
@@ -63,11 +63,11 @@ class Report(BaseModel):
     hardware: str = ""
     outside_data: str | None = None
     warnings: list[str] = []
-    checkpoint: Checkpoint | None = None
+    checkpoint: _WeightsFile | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class Record:
     folder: Path
     place: str  # the folder, from the one that was searched
     report: Report
@@ -96,15 +96,15 @@ class Run:
     @property
     def identity(self) -> Hashable:
         if self.report.checkpoint and self.report.kind == "evaluate":
-            return self.report.checkpoint.digest, frozen(self.settings)
+            return self.report.checkpoint.digest, hashable(self.settings)
         return self.origin.identity if self.origin else self.place
 
 
-def find_runs(root: Path) -> tuple[list[Run], list[str]]:
+def find_runs(root: Path) -> tuple[list[Record], list[str]]:
     """Each finished run once, and a note on each folder that was left out."""
     if not root.is_dir():
         raise RstError(f"runs={root}: there is no such folder. Name the folder that holds the runs.")
-    runs: dict[Hashable, Run] = {}
+    runs: dict[Hashable, Record] = {}
     notes: list[str] = []
     for count, folder in enumerate(_run_folders(root, notes)):
         if count == MAX_RUNS:
@@ -140,7 +140,7 @@ def _run_folders(root: Path, notes: list[str]) -> Iterator[Path]:
         seen.add(real)
 
 
-def _read_run(folder: Path, place: str) -> Run:
+def _read_run(folder: Path, place: str) -> Record:
     path = folder / "report.json"
     content = read_json(path, newest_format=1)
     try:
@@ -148,7 +148,7 @@ def _read_run(folder: Path, place: str) -> Run:
         settings = _settings(report)
         _Axes.model_validate(settings)
         origin = content if report.kind == "train" else content.get("run")
-        return Run(folder, place, report, Origin.model_validate(origin) if origin else None, settings)
+        return Record(folder, place, report, Origin.model_validate(origin) if origin else None, settings)
     except ValidationError as error:
         fault = error.errors()[0]
         key = ".".join(map(str, fault["loc"]))

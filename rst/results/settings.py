@@ -25,7 +25,7 @@ def differing(*all_settings: Settings) -> list[str]:
     return [key for key in keys if any(value_of(one, key) != value_of(all_settings[0], key) for one in all_settings)]
 
 
-def frozen(settings: Settings) -> Hashable:
+def hashable(settings: Settings) -> Hashable:
     """Equal exactly for settings that do not differ."""
     changed = {key: settings[key] for key in differing(settings, {})}
     return frozenset(

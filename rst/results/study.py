@@ -6,7 +6,7 @@ from pathlib import Path
 from rst.errors import RstError
 from rst.results.charts import Chart, accuracy_charts, paper_charts
 from rst.results.groups import Panel, arrange, gaps
-from rst.results.runs import Run, find_runs
+from rst.results.runs import Record, find_runs
 from rst.results.settings import counted, partition
 from rst.results.tables import Table, accuracy_tables, chart_table, evaluation_table, run_table
 
@@ -22,7 +22,7 @@ _NEEDS = {
 @dataclass(frozen=True)
 class Study:
     name: str
-    runs: list[Run]
+    runs: list[Record]
     panels: list[Panel]
     charts: list[Chart]
     notes: list[str]  # what is missing, unfinished or left out

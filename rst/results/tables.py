@@ -6,8 +6,8 @@ from typing import Any
 from rst.results.charts import Chart, measured_on
 from rst.results.groups import Estimate, Group, Panel
 from rst.results.published import published_for
-from rst.results.runs import Run
-from rst.results.settings import attack_text, frozen, partition, shown, threat_text, told_apart
+from rst.results.runs import Record
+from rst.results.settings import attack_text, hashable, partition, shown, threat_text, told_apart
 
 _SPREAD = "mean ± sample standard deviation over seeds."
 
@@ -66,11 +66,11 @@ def chart_table(chart: Chart) -> Table:
     return Table(f"{chart.title} ({chart.panel.title})", f"{chart.y_label}: {_SPREAD}", header, rows, (0, 1))
 
 
-def evaluation_table(runs: list[Run]) -> Table:
+def evaluation_table(runs: list[Record]) -> Table:
     """The runs of rst.evaluate. Only the seeds of one training group, measured in one way, are averaged."""
     parts = []
     evaluations = [run for run in runs if run.report.kind == "evaluate"]
-    for part in partition(evaluations, lambda run: (run.origin.group if run.origin else run, frozen(run.settings))):
+    for part in partition(evaluations, lambda run: (run.origin.group if run.origin else run, hashable(run.settings))):
         # Two checkpoints of one training are not two seeds.
         distinct_seeds = len({run.origin.seed for run in part if run.origin}) == len(part)
         parts += [part] if distinct_seeds else [[run] for run in part]
@@ -93,21 +93,21 @@ def evaluation_table(runs: list[Run]) -> Table:
     return Table("Evaluations of saved models", caption, header, rows, (0, 1, 2, 3, 4))
 
 
-def _attack_labels(runs: list[Run]) -> list[str]:
+def _attack_labels(runs: list[Record]) -> list[str]:
     """The attacks' names, told apart where two rows would otherwise look alike."""
-    labels: dict[Run, str] = {}
+    labels: dict[Record, str] = {}
     for part in partition(runs, lambda run: (_model_of(run), threat_text(run.settings), run.report.examples)):
         labels |= dict(zip(part, told_apart([(attack_text(run.settings), run.settings) for run in part]), strict=True))
     return [labels[run] for run in runs]
 
 
-def _model_of(run: Run) -> str:
+def _model_of(run: Record) -> str:
     if run.origin:
         return f"{run.origin.experiment}, {run.origin.labelled:,} labels, budget {run.origin.budget}"
     return run.report.checkpoint.path if run.report.checkpoint else ""
 
 
-def run_table(runs: list[Run]) -> Table:
+def run_table(runs: list[Record]) -> Table:
     rows = [
         [
             run.place,
@@ -125,7 +125,7 @@ def run_table(runs: list[Run]) -> Table:
     return Table("Training runs", f"Accuracy in %. Hardware: {hardware or 'not recorded'}.", header, rows, (0, 1))
 
 
-def run_records(runs: list[Run]) -> list[dict[str, Any]]:
+def run_records(runs: list[Record]) -> list[dict[str, Any]]:
     """A row for each run, with every setting: results.csv."""
     keys = sorted({key for run in runs for key in run.settings})
     records = [_run_record(run) for run in runs]
@@ -135,7 +135,7 @@ def run_records(runs: list[Run]) -> list[dict[str, Any]]:
     ]
 
 
-def _run_record(run: Run) -> dict[str, Any]:
+def _run_record(run: Record) -> dict[str, Any]:
     report = run.report
     record: dict[str, Any] = {"name": run.name, "folder": run.place, "kind": report.kind, "sweep": report.sweep}
     for key in ("experiment", "budget", "seed", "labelled", "pool"):
