@@ -12,10 +12,9 @@ from torch import Tensor
 
 from rst._runtime.seeds import derive_seed
 from rst._runtime.world import World
-from rst.attacks.losses import NO_LABEL
 from rst.config import Schedule
 from rst.data.augment import Augmentation, to_float
-from rst.data.image_set import ImageSet
+from rst.data.image_set import UNLABELLED, ImageSet
 from rst.data.sampling import hashed, shuffled_rows
 from rst.data.splits import images_in_blocks
 from rst.errors import RstError
@@ -28,11 +27,22 @@ class Batch(NamedTuple):
     images: Tensor
     """(N, C, H, W) in [0, 1]."""
     labels: Tensor
-    """(N,); -1 on the rows of an unlabelled pool."""
+    """Classes (N,), with -1 on the rows of an unlabelled pool.
+
+    After an augmentation that mixes images, such as CutMix: float shares (N, K), all zero on those rows.
+    """
     probabilities: Tensor | None
     """(N, K): the teacher's on pool rows, one-hot on labelled rows."""
     labelled: int
     """How many rows, from the first, are labelled; the rest come from the pool."""
+
+    @property
+    def classes(self) -> Tensor:
+        """int64 (N,), whatever form `labels` has: the class with the largest share, or -1 for no label."""
+        if self.labels.ndim == 1:
+            return self.labels
+        share, classes = self.labels.max(1)
+        return classes.masked_fill(share == 0, UNLABELLED)
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,19 @@ class Pool:
         return len(self.images if self.kept is None else self.kept)
 
 
+def steps_per_epoch(schedule: Schedule, labelled: int) -> int:
+    return math.ceil((labelled if schedule.epoch_size == "labelled" else schedule.epoch_size) / schedule.batch_size)
+
+
+def plain_batches(images: ImageSet, rows: np.ndarray, size: int, device: torch.device) -> Iterator[Batch]:
+    """These rows in order, unaugmented."""
+    for first in range(0, len(rows), size):
+        part = rows[first : first + size]
+        labels = np.full(len(part), UNLABELLED) if images.labels is None else images.labels[part].astype(np.int64)
+        pixels = torch.from_numpy(images.take(part)).to(device)
+        yield Batch(to_float(pixels), torch.from_numpy(labels).to(device), None, len(part))
+
+
 def rows_per_rank(schedule: Schedule, ranks: int, with_pool: bool) -> tuple[int, int]:
     """How many labelled and how many pool rows each rank's batch has."""
     size, left_over = divmod(schedule.batch_size, ranks)
@@ -69,10 +92,14 @@ def rows_per_rank(schedule: Schedule, ranks: int, with_pool: bool) -> tuple[int,
 class _Source:
     """Images that live on the GPU when they fit, and else are read from their files a block ahead."""
 
-    def __init__(self, images: ImageSet, device: torch.device) -> None:
+    def __init__(self, images: ImageSet, device: torch.device, may_reside: bool) -> None:
         self.images = images
         self.resident: Tensor | None = None
-        if device.type == "cuda" and images.nbytes < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+        if (
+            may_reside
+            and device.type == "cuda"
+            and images.nbytes < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
+        ):
             self.resident = torch.empty(len(images), *images.image_shape, dtype=torch.uint8, device=device)
             for rows in images_in_blocks(images):
                 self.resident[rows[0] : rows[-1] + 1] = torch.from_numpy(images.take(rows))
@@ -96,6 +123,7 @@ class MixedBatches:
         augmentation: Augmentation,
         seed: int,
         world: World,
+        may_reside: bool = True,
     ) -> None:
         if labelled.labels is None or not len(labelled):
             raise RstError("The labelled set needs images and their labels.")
@@ -104,18 +132,36 @@ class MixedBatches:
         self._labels, self._pool, self._shape = labelled.labels, pool, labelled.image_shape
         self._augmentation, self._seed, self._world = augmentation, seed, world
         self._counts = rows_per_rank(schedule, world.size, pool is not None)
-        self._sources = [_Source(images, world.device) for images in ([labelled, pool.images] if pool else [labelled])]
+        sets = [labelled, pool.images] if pool else [labelled]
+        self._sources = [_Source(images, world.device, may_reside) for images in sets]
+
+    @property
+    def _is_resident(self) -> bool:
+        return any(source.resident is not None for source in self._sources)
+
+    def leave_device(self) -> bool:
+        was_resident = self._is_resident
+        for source in self._sources:
+            source.resident = None
+        return was_resident
 
     def stream(self, first: int, end: int) -> Iterator[Batch]:
         """The batches of steps `first` to `end` - 1. A thread prepares the next block of steps in pinned memory."""
         length = min(64, max(1, _BLOCK_BYTES // (sum(self._counts) * math.prod(self._shape))))
+        device, was_resident = self._world.device, self._is_resident
+        # Only pinned memory may be copied without waiting: on MPS, a block that is freed meanwhile arrives as garbage.
+        is_pinned = device.type == "cuda"
         with ThreadPoolExecutor(1) as reader:
             ahead = reader.submit(self._block, np.arange(first, first + length))
             for start in range(first, end, length):
-                block = {name: part.to(self._world.device, non_blocking=True) for name, part in ahead.result().items()}
+                block = {name: part.to(device, non_blocking=is_pinned) for name, part in ahead.result().items()}
                 if start + length < end:
                     ahead = reader.submit(self._block, np.arange(start + length, start + 2 * length))
                 for step in range(min(length, end - start)):
+                    if was_resident and not self._is_resident:
+                        # The prepared blocks hold the numbers of images that are no longer on the GPU.
+                        yield from self.stream(start + step, end)
+                        return
                     yield self._batch({name: part[step] for name, part in block.items()})
 
     def _positions(self, steps: np.ndarray, count: int) -> np.ndarray:
@@ -132,7 +178,7 @@ class MixedBatches:
             rows = draw("pool", self._counts[1], len(pool))
             rows = rows if pool.kept is None else pool.kept[rows]
             block["source1"] = self._sources[1].request(rows)
-            pool_labels = np.full(rows.shape, NO_LABEL) if pool.labels is None else pool.labels[rows]
+            pool_labels = np.full(rows.shape, UNLABELLED) if pool.labels is None else pool.labels[rows]
             block["labels"] = np.concatenate([labels, pool_labels], 1, dtype=np.int64)
             if pool.probabilities is not None:
                 one_hot = labels[..., None] == np.arange(pool.probabilities.shape[1])

@@ -14,23 +14,10 @@ from pytorch_lightning import LightningDataModule
 
 from rst._runtime.world import World
 from rst.config import Schedule
-from rst.data.augment import Augmentation, to_float
-from rst.data.batches import Batch, MixedBatches, Pool
+from rst.data.augment import Augmentation
+from rst.data.batches import Batch, MixedBatches, Pool, plain_batches, steps_per_epoch
 from rst.data.image_set import ImageSet
 from rst.errors import RstError
-
-
-def steps_per_epoch(schedule: Schedule, labelled: int) -> int:
-    return math.ceil((labelled if schedule.epoch_size == "labelled" else schedule.epoch_size) / schedule.batch_size)
-
-
-def plain_batches(images: ImageSet, rows: np.ndarray, size: int, device: torch.device) -> Iterator[Batch]:
-    """These rows in order, unaugmented."""
-    for first in range(0, len(rows), size):
-        part = rows[first : first + size]
-        labels = np.full(len(part), -1) if images.labels is None else images.labels[part].astype(np.int64)
-        pixels = torch.from_numpy(images.take(part)).to(device)
-        yield Batch(to_float(pixels), torch.from_numpy(labels).to(device), None, len(part))
 
 
 class _Loader:
@@ -68,9 +55,25 @@ class ImageDataModule(LightningDataModule):
         self.augmentation = Augmentation(crop_padding, flip)
         self.steps_per_epoch = steps_per_epoch(schedule, len(labelled))
         self.steps = schedule.epochs * self.steps_per_epoch
+        self._may_reside = True
+        self._batches: MixedBatches | None = None
+
+    def leave_device(self) -> bool:
+        """Free the GPU's copy of the images, and send them batch by batch from now on. Returns whether there was one.
+
+        It may be called between any two steps, and changes no batch.
+        """
+        self._may_reside = False
+        return self._batches is not None and self._batches.leave_device()
+
+    def teardown(self, stage: str) -> None:
+        if self._batches is not None:
+            self._batches.leave_device()
 
     def train_dataloader(self) -> Any:
-        batches = MixedBatches(self.labelled, self.pool, self.schedule, self.augmentation, self.seed, self._world())
+        self._batches = batches = MixedBatches(
+            self.labelled, self.pool, self.schedule, self.augmentation, self.seed, self._world(), self._may_reside
+        )
         return _Loader(self.steps, lambda: batches.stream(self.trainer.global_step if self.trainer else 0, self.steps))
 
     def test_dataloader(self) -> Any:

@@ -11,6 +11,7 @@ from rst.data.stores import Labels, Pixels, integers_digest
 from rst.errors import RstError
 
 MAX_CLASSES = 100_000
+UNLABELLED = -1
 
 
 class ImageSet:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -213,16 +214,17 @@ def _check_pool_shape(source: str, found: tuple[int, ...], wanted: tuple[int, in
 
 
 def _digits(path: Location, options: Options) -> Dataset:
-    from sklearn.datasets import load_digits
-
     if path is not None:
         raise RstError("data=digits comes with scikit-learn and takes no data.path: for your files, use data=custom.")
-    digits = load_digits()
-    images = np.rint(digits.images * (255 / 16)).astype(np.uint8)
+    # The file behind sklearn.datasets.load_digits. Importing scikit-learn would take longer than looking up a run.
+    package = find_spec("sklearn")
+    assert package and package.origin
+    table = np.loadtxt(Path(package.origin).parent / "datasets/data/digits.csv.gz", np.int64, delimiter=",")
+    images = np.rint(table[:, :-1].reshape(-1, 8, 8) * (255 / 16)).astype(np.uint8)
     # RandomState, because numpy promises that its stream never changes.
     order = np.random.RandomState(0).permutation(len(images))
     train, test = (
-        ImageSet(images[rows], digits.target[rows], PUBLISHED["digits"].class_names)
+        ImageSet(images[rows], table[rows, -1], PUBLISHED["digits"].class_names)
         for rows in (order[DIGITS_TEST_IMAGES:], order[:DIGITS_TEST_IMAGES])
     )
     _check_shape("digits", train, options, "data=digits")

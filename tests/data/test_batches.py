@@ -5,7 +5,7 @@ from torchvision.transforms.v2 import functional as transforms
 
 from rst._runtime.world import World
 from rst.config import Schedule
-from rst.data import ImageSet, Pool
+from rst.data import Batch, ImageSet, Pool
 from rst.data.augment import Augmentation
 from rst.data.batches import MixedBatches
 from rst.data.sampling import hashed, shuffled_rows
@@ -72,6 +72,21 @@ def test_a_pool_gives_only_its_kept_rows_and_never_its_own_labels():
     assert (batch.labels[10:] == -1).all()
     assert np.array_equal(batch.probabilities[10:], probabilities[numbers(batch)[10:] - 100])
     assert torch.equal(batch.probabilities[:10], torch.eye(7)[batch.labels[:10]])
+
+
+def test_classes_are_the_largest_shares_of_soft_labels():
+    shares = torch.tensor([[0.3, 0.7], [1, 0], [0, 0]])
+    assert Batch(torch.zeros(3), shares, None, 2).classes.tolist() == [1, 0, -1]
+
+
+def test_giving_up_the_resident_images_changes_no_batch():
+    labelled = numbered(0, 40)
+    batches = MixedBatches(labelled, None, Schedule(batch_size=8), Augmentation(1), 0, World(CPU))
+    expected = list(batches.stream(0, 6))
+    batches._sources[0].resident = torch.from_numpy(labelled.take(np.arange(40)))
+    for step, (batch, same) in enumerate(zip(batches.stream(0, 6), expected, strict=True)):
+        assert torch.equal(batch.images, same.images)
+        assert step < 2 or batches.leave_device() == (step == 2)
 
 
 def test_crops_and_flips_are_torchvisions_and_all_equally_likely():

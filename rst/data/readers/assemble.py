@@ -9,14 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from rst.data.image_set import MAX_CLASSES, ImageSet, describe_shape
+from rst.data.image_set import MAX_CLASSES, UNLABELLED, ImageSet, describe_shape
 from rst.data.memo import memo_path
 from rst.data.readers.base import Part
 from rst.data.readers.conversion import cached, save_array
 from rst.data.stores import Labels, Pixels
 from rst.errors import RstError
-
-UNLABELLED = -1
 
 
 def assemble(parts: Sequence[Part], cache_dir: Path, *, is_pool: bool, quiet: bool = False) -> ImageSet:
