@@ -27,14 +27,15 @@ def pick_device(accelerator: str = "auto", index: int = 0) -> torch.device:
 
 
 def pick_precision(precision: str, device: torch.device) -> str:
-    """`auto` is bfloat16 where the hardware has instructions for it; emulated, it is slower than float32."""
+    """`auto` is bfloat16 where the hardware has instructions for it; emulated, it is slower than float32.
+
+    GPUs without them, such as the T4 and the V100, are fast in float16.
+    """
     if precision != "auto":
         return precision
     if device.type == "cuda":
-        fast = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        fast = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return "bf16-mixed" if fast else "32-true"
+        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    return "bf16-mixed" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "32-true"
 
 
 def keep_freed_memory(device: torch.device) -> None:

@@ -3,10 +3,11 @@
 import hashlib
 import json
 import os
+import re
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,8 @@ def atomic_path(target: Path) -> Iterator[Path]:
 def remove_partial_files(folder: Path) -> None:
     """Delete what killed writers left in `folder`. The caller holds the folder's lock."""
     for leftover in folder.glob(".*.partial"):
-        leftover.unlink(missing_ok=True)
+        with suppress(OSError):
+            leftover.unlink()
 
 
 def write_bytes(target: Path, content: bytes | memoryview) -> None:
@@ -73,18 +75,33 @@ def check_format(path: Path, found: object, newest: int) -> None:
 
 @contextmanager
 def locked(path: Path, what: str) -> Iterator[None]:
-    """Hold a lock between processes, which a kill releases. Says so if another job is making `what`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Hold a lock between processes, which a kill releases. Says so if another job is making `what`.
+
+    A read-only folder is entered without one: nothing can be made there, and finished work can still be read.
+    """
     lock = FileLock(path)
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=0)
     except Timeout:
-        print(f"Waiting for another job that is making {what}.", file=sys.stderr, flush=True)
+        # Where the file system has no `flock`, the lock is the file itself, and a killed job leaves it behind.
+        print(
+            f"Waiting for another job that is making {what}. If no such job is running, delete {path}.",
+            file=sys.stderr,
+            flush=True,
+        )
         lock.acquire(poll_interval=0.25)
+    except OSError:
+        if not is_read_only(path.parent):
+            raise
     try:
         yield
     finally:
         lock.release()
+
+
+def is_read_only(folder: Path) -> bool:
+    return folder.is_dir() and not os.access(folder, os.W_OK)
 
 
 def digest_of(value: Any) -> str:
@@ -96,12 +113,16 @@ def file_digest(path: Path, cache_dir: Path) -> str:
     """A digest of the file's content, remembered by path, size and time so that a large file is read once."""
     stat = path.stat()
     memo = cache_dir / "digests" / f"{digest_of([str(path.resolve()), stat.st_size, stat.st_mtime_ns])}.json"
-    if memo.exists():
-        return read_json(memo, newest_format=1)["digest"]
+    # The memo only saves time, so one that cannot be read or written is no error.
+    with suppress(RstError):
+        remembered = str(read_json(memo, newest_format=1).get("digest"))
+        if re.fullmatch("[0-9a-f]{16}", remembered):
+            return remembered
     content = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 22):
             content.update(block)
     digest = content.hexdigest()[:16]
-    write_json(memo, {"format": 1, "digest": digest})
+    with suppress(RstError):
+        write_json(memo, {"format": 1, "digest": digest})
     return digest

@@ -1,9 +1,9 @@
 """The keys that say where a job runs and where it logs."""
 
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from rst.config._keys import key
 from rst.config._schema import Count, PositiveCount, Section, Text, UserPath
@@ -29,16 +29,22 @@ class Logger(Section):
 _REFUSED_TRAINER_KEYS = {
     "the schedule decides how long training runs: use schedule.epochs, schedule.epoch_size and schedule.batch_size": (
         "max_epochs min_epochs max_steps min_steps max_time limit_train_batches overfit_batches fast_dev_run "
-        "accumulate_grad_batches barebones reload_dataloaders_every_n_epochs"
+        "barebones reload_dataloaders_every_n_epochs"
     ),
     "use watch.* and selection.* for evaluations during training": (
         "val_check_interval check_val_every_n_epoch limit_val_batches limit_test_batches num_sanity_val_steps"
     ),
     "rst sets it, so that runs can resume": (
-        "logger callbacks plugins enable_checkpointing default_root_dir use_distributed_sampler inference_mode"
+        "logger plugins enable_checkpointing default_root_dir use_distributed_sampler inference_mode"
     ),
 }
-_PRECISIONS = {"32": "32-true", "64": "64-true", "bf16": "bf16-mixed"}
+_PRECISIONS = {"32": "32-true", "64": "64-true", "bf16": "bf16-mixed", "16": "16-mixed"}
+
+
+def _names_a_class(callback: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(callback.get("_target_"), str):
+        raise ValueError("each of trainer.callbacks needs a _target_, as in [{_target_: my_package.MyCallback}]")
+    return callback
 
 
 class Trainer(Section):
@@ -64,9 +70,16 @@ class Trainer(Section):
     )
     num_nodes: PositiveCount = key(1, "how many machines", affects="nothing")
     precision: Annotated[
-        Literal["auto", "32-true", "bf16-mixed", "64-true"],
+        Literal["auto", "32-true", "bf16-mixed", "16-mixed", "64-true"],
         BeforeValidator(lambda value: _PRECISIONS.get(str(value), value)),
     ] = key("auto", "auto is the fastest that the hardware has")
+    # It changes the result, since batch normalisation sees each part on its own.
+    accumulate_grad_batches: PositiveCount = key(1, "split each batch into this many parts, to save memory")
+    cuda_graphs: bool = key(True, "replay the training attack as a CUDA graph", affects="nothing")
+    # A callback can change the weights. The teacher is trained without them, so that experiments still share it.
+    callbacks: list[Annotated[dict[str, Any], AfterValidator(_names_a_class)]] = key(
+        [], "Lightning callbacks for the student, each as {_target_: CLASS, ARGUMENT: VALUE}", affects="student"
+    )
 
     @model_validator(mode="after")
     def _refuse_conflicts(self) -> "Trainer":
