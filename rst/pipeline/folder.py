@@ -1,16 +1,66 @@
 """A run's folder belongs to one set of settings."""
 
 import json
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from rst._runtime.storage import read_json, write_json
+from rst._runtime.storage import check_format, read_json, remove_partial_files, write_json
 from rst.errors import RstError
+from rst.pipeline.report import Report
+
+if TYPE_CHECKING:
+    from rst._runtime.world import World
 
 SETTINGS_FILE = "settings.json"
 REPORT_FILE = "report.json"
 MODEL_FILE = "model.safetensors"
 BEST_FILE, LAST_FILE = "best.safetensors", "last.safetensors"
+
+
+def make_once(
+    folder: Path, record: dict[str, Any], world: "World", make: Callable[[], Mapping[str, Any]]
+) -> tuple[Report, bool]:
+    """The folder's report, and whether `make` had to be called for it. `record` becomes its settings.json.
+
+    A finished folder is only read, so it may be read-only. A job that finds another at work waits for its report.
+    """
+
+    def look() -> Report | None:
+        report = read_report(folder)
+        if report is not None:
+            claim(folder, record)
+        return report
+
+    if (report := world.on_main(look)) is not None:
+        return report, False
+    with world.locked(folder / ".lock", f"the run {folder}"):
+        if (report := world.on_main(look)) is not None:
+            return report, False
+        world.on_main(lambda: claim(folder, record))
+        world.on_main(lambda: remove_partial_files(folder))
+        if world.on_main((folder / REPORT_FILE).exists):
+            world.say(f"{folder / REPORT_FILE} is damaged, and will be written again.")
+        made = make()
+        world.on_main(lambda: write_json(folder / REPORT_FILE, made))
+        return cast(Report, world.on_main(lambda: read_report(folder))), True
+
+
+def read_record(file: Path) -> dict[str, Any] | None:
+    """One of our JSON files that can be made again: None if it is missing or damaged. A newer format is an error."""
+    try:
+        content = json.loads(file.read_text(encoding="utf-8-sig"))
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    if not isinstance(content, dict) or "format" not in content:
+        return None
+    check_format(file, content["format"], 1)
+    return content
+
+
+def read_report(folder: Path) -> Report | None:
+    report = read_record(folder / REPORT_FILE) or {}
+    return cast(Report, report) if {"standard_accuracy", "robust_accuracy", "warnings"} <= report.keys() else None
 
 
 def claim(folder: Path, record: dict[str, Any]) -> None:
