@@ -13,3 +13,5 @@ schedule:
   momentum: ${baseline.momentum}
   weight_decay: ${baseline.weight_decay}
   decay_batchnorm: ${baseline.decay_batchnorm}
+  _target_: ${baseline._target_}
+  arguments: ${baseline.arguments}

@@ -1,10 +1,12 @@
 """The keys of a training: its loss, its schedule, and what it keeps and watches."""
 
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from rst.config._keys import IF_ATTACKING, IF_POOL, IF_TAKEN, key, when
+from rst.config._keys import IF_ATTACKING, IF_POOL, IF_TAKEN, When, key, when
 from rst.config._schema import (
     Count,
     Integer,
@@ -23,14 +25,21 @@ _EpochSize = Annotated[PositiveCount | Literal["labelled"], number_or("labelled"
 _BatchSize = Annotated[Integer, Field(ge=2, le=65_536)]
 _PoolFraction = Annotated[Number, Field(gt=0, lt=1)]
 
+OBJECTIVES = {
+    "standard": "rst.objectives.Standard",
+    "pgd_at": "rst.objectives.AdversarialTraining",
+    "trades": "rst.objectives.Trades",
+}
+"""As import paths, since a config is checked without torch."""
+
 
 class Objective(Section):
-    name: Literal["standard", "pgd_at", "trades"] = key("standard", "the loss; set by the experiment")
-    beta: NonNegative = key(0, "the weight of the robust term", IF_ATTACKING)
+    name: Literal[tuple(OBJECTIVES)] = key("standard", "the loss; set by the experiment")  # type: ignore[valid-type]
+    beta: NonNegative = key(0, "the weight of the robust term", IF_ATTACKING, IF_TAKEN)
     lambda_natural: PoolWeight = key(
-        0.5, "the pool's weight in the natural term; auto is min(0.9, 1/data.subsample)", IF_POOL
+        0.5, "the pool's weight in the natural term; auto is min(0.9, 1/data.subsample)", IF_POOL, IF_TAKEN
     )
-    lambda_robust: PoolWeight = key(0.5, "the pool's weight in the robust term", IF_ATTACKING, IF_POOL)
+    lambda_robust: PoolWeight = key(0.5, "the pool's weight in the robust term", IF_ATTACKING, IF_POOL, IF_TAKEN)
     label_smoothing: Share = key(0, "applies to the training loss, not to the attack")
     kl: Literal["clean_first", "perturbed_first"] = key("clean_first", "TRADES: the order in its KL", IF_TAKEN)
     reference: Literal["student", "teacher"] = key(
@@ -46,6 +55,18 @@ class Objective(Section):
         return self
 
 
+BATCH_KEYS = ("epochs", "epoch_size", "batch_size", "pool_fraction")
+"""The keys of a schedule that say what the batches are. The others are the optimiser's."""
+
+
+def _if_schedule(holds: Callable[["Schedule"], object], otherwise: str) -> When:
+    """A condition on the schedule that the key is part of: the student's or the teacher's."""
+    return When(lambda facts, name: bool(holds(attrgetter(name.rpartition(".")[0])(facts.config))), otherwise)
+
+
+_IF_OWN_OPTIMIZER = _if_schedule(lambda schedule: schedule.target, "{section}._target_ is not set")
+
+
 class Schedule(Section):
     """The length of a training and its optimiser. Sizes count examples, over all devices."""
 
@@ -59,6 +80,8 @@ class Schedule(Section):
     momentum: ShareBelowOne = key(0.9, "the optimiser's momentum")
     weight_decay: NonNegative = key(5e-4, "the optimiser's weight decay")
     decay_batchnorm: bool = key(True, "whether BatchNorm's parameters decay too")
+    target: str | None = key(None, "the import path of your own torch optimiser", alias="_target_")
+    arguments: dict[str, Any] = key({}, "for your optimiser, as +schedule.arguments.KEY=VALUE", _IF_OWN_OPTIMIZER)
 
 
 class TeacherSchedule(Schedule):
@@ -76,7 +99,7 @@ _IF_AWP = when(lambda facts: facts.config.awp.enabled, "awp.enabled is false")
 
 class WeightPerturbation(Section):
     enabled: bool = key(False, "adversarial weight perturbation")
-    gamma: Positive | None = key(None, "its relative size; by default 0.005 for TRADES, else 0.01", _IF_AWP)
+    gamma: Positive | None = key(None, "its relative size; by default the objective's own", _IF_AWP)
     start_epoch: Count = key(10, "the first epoch with it, counted from 0", _IF_AWP)
 
 

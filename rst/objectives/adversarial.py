@@ -13,6 +13,8 @@ from rst.objectives.base import Losses, Objective
 class AdversarialTraining(Objective):
     """Eq 35: (1 − β)·mix(CE(x), λn) + β·mix(CE(x'), λr), where x' maximises CE."""
 
+    display_name = "PGD-AT, half clean"
+    takes_unlabelled_pool = False
     replayable = True
 
     def __init__(self, network: nn.Module, search: Search, *, beta: float = 0.5, **options: Any) -> None:

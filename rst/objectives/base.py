@@ -13,14 +13,19 @@ from rst._fast.folding import cache_sized_chunk, fast_eval_forward
 from rst._runtime.seeds import derive_seed, seed_torch
 from rst.attacks import Linf, Loss, Network, Search, Threat, cross_entropy, frozen
 from rst.attacks.quick import quick_outcomes
-from rst.config import Schedule
-from rst.data import Batch
+from rst.config import Objective as ObjectiveKeys
+from rst.config import Schedule, WeightPerturbation
+from rst.config._training import BATCH_KEYS
+from rst.data import Batch, ImageDataModule
 from rst.errors import RstError
 from rst.models.wide_resnet import WideResNet
 from rst.objectives.averaging import update_average
 from rst.objectives.metrics import Means
-from rst.objectives.optimization import make_sgd, rate_and_momentum
+from rst.objectives.optimization import make_optimizer, set_rates
 from rst.objectives.weight_perturbation import perturb_weights
+
+_KEYS: Any = ObjectiveKeys()
+_AWP_KEYS = WeightPerturbation()
 
 
 class Losses(NamedTuple):
@@ -39,6 +44,15 @@ class Objective(LightningModule):
     """
 
     attacks: ClassVar[bool] = True
+    display_name: ClassVar[str]
+    """For the header of a run. Not inherited: a class without one goes by its own name."""
+    config_keys: ClassVar[tuple[str, ...]] = ("beta", "lambda_natural", "lambda_robust")
+    """The `objective.*` keys that the constructor gets, besides `label_smoothing`."""
+    passes: ClassVar[int] = 6
+    """What a step costs besides its search, in forward passes. A pass with its backward pass counts 3."""
+    default_awp_gamma: ClassVar[float] = 0.01
+    takes_unlabelled_pool: ClassVar[bool] = True
+    """Whether the robust term needs no labels, so that it can learn from a pool that has none."""
     replayable: ClassVar[bool] = False
     """Whether `perturb` may be recorded as a CUDA graph. Not inherited: each class has to say so itself."""
 
@@ -49,14 +63,14 @@ class Objective(LightningModule):
         *,
         schedule: Schedule | None = None,
         beta: float = 0.0,
-        lambda_natural: float = 0.5,
-        lambda_robust: float = 0.5,
+        lambda_natural: float = _KEYS.lambda_natural,
+        lambda_robust: float = _KEYS.lambda_robust,
         label_smoothing: float = 0.0,
         soft_labels: bool = False,
         batch_statistics: bool = False,
         averaging_decay: float = 0.0,
         awp_gamma: float = 0.0,
-        awp_start_epoch: int = 10,
+        awp_start_epoch: int = _AWP_KEYS.start_epoch,
         compile: bool = False,
         seed: int = 0,
     ) -> None:
@@ -78,6 +92,8 @@ class Objective(LightningModule):
         self.test_means = Means("standard_accuracy", "robust_accuracy")
         self.last_images: tuple[Tensor, Tensor] | None = None
         self._steps = 1
+        self._own_schedule = self._merged_schedule = self.schedule
+        self._scheduled_optimizer: torch.optim.Optimizer | None = None
         self._restore_weights: Callable[[], None] | None = None
 
     def losses(self, batch: Batch, perturbed: Tensor) -> Losses:
@@ -128,8 +144,33 @@ class Objective(LightningModule):
     def loss(self, batch: Batch, perturbed: Tensor) -> Tensor:
         return self._mix(self.losses(batch, perturbed), batch.labelled)[0]
 
+    def follow(self, data_schedule: Schedule) -> list[str]:
+        """Take over the data's schedule, except for optimiser keys that were set in the objective's own.
+
+        Returns a line for each key on which the two disagree.
+        """
+        if self.schedule is not self._merged_schedule:
+            self._own_schedule = self.schedule
+        own = {name: getattr(self._own_schedule, name) for name in sorted(self._own_schedule.model_fields_set)}
+        kept = {name: value for name, value in own.items() if name not in BATCH_KEYS}
+        self.schedule = self._merged_schedule = data_schedule.model_copy(update=kept)
+        return [
+            f"The objective's schedule has {name}={value}, and the data's {getattr(data_schedule, name)}. "
+            f"Training takes the {'objective' if name in kept else 'data'}'s."
+            for name, value in own.items()
+            if value != getattr(data_schedule, name) and (name in BATCH_KEYS or name in data_schedule.model_fields_set)
+        ]
+
     def on_train_start(self) -> None:
-        self._steps = int(self.trainer.estimated_stepping_batches)
+        steps = self.trainer.estimated_stepping_batches
+        if (data := self._data()) and steps > data.steps:
+            raise RstError(
+                f"To Lightning, all {data.schedule.epochs} epochs of an ImageDataModule are one pass. Use "
+                "rst.training.fit or Trainer(max_epochs=1), and set the length with Schedule(epochs=…)."
+            )
+        if any(each.reduce_on_plateau for each in self.trainer.lr_scheduler_configs) and data:
+            raise RstError("ReduceLROnPlateau gets no metric here. Use a scheduler that follows the step or the epoch.")
+        self._steps = int(steps)
         self.network.train()
 
     def on_train_end(self) -> None:
@@ -157,13 +198,22 @@ class Objective(LightningModule):
             self._restore_weights = None
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return make_sgd(self.network, self.schedule)
+        """The schedule's optimiser. If a subclass returns another one, or a scheduler, its rates are left alone."""
+        if data := self._data():
+            self.follow(data.schedule)
+        self._scheduled_optimizer = make_optimizer(self.network, self.schedule)
+        return self._scheduled_optimizer
 
     def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
-        step = self.global_step
-        for group in optimizer.param_groups:
-            group["lr"], group["momentum"] = rate_and_momentum(self.schedule, step, self._steps)
+        step, epoch, schedulers = self.global_step, self.epoch, self.trainer.lr_scheduler_configs
+        if not schedulers and getattr(optimizer, "optimizer", optimizer) is self._scheduled_optimizer:
+            set_rates(optimizer, self.schedule, step, self._steps)
         optimizer.step(closure=optimizer_closure)
+        # Lightning sees one long epoch, at whose end alone it would step the schedulers that go by epochs.
+        if self._data() and epoch < self.epoch < self.schedule.epochs:
+            for each in schedulers:
+                if each.interval == "epoch" and self.epoch % each.frequency == 0:
+                    self.lr_scheduler_step(each.scheduler, None)
         if self.averaged is not None:
             since_warmup = step + 1 - self.schedule.warmup * self._steps
             update_average(self.averaged, self.network, self.averaging_decay, since_warmup)
@@ -178,6 +228,11 @@ class Objective(LightningModule):
     def on_test_epoch_end(self) -> None:
         means = self.test_means.drain()
         self.log_dict({f"test/{name}": value for name, value in means.items() if self.search or "standard" in name})
+
+    def _data(self) -> ImageDataModule | None:
+        """None if a plain Trainer was given the user's own loader."""
+        data = getattr(self._trainer, "datamodule", None)
+        return data if isinstance(data, ImageDataModule) else None
 
     def _targets(self, batch: Batch) -> Tensor:
         return batch.probabilities if self.soft_labels and batch.probabilities is not None else batch.labels

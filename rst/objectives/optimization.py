@@ -1,23 +1,31 @@
-"""The optimiser and its rate, which is a function of the step and so has no state to save."""
+"""The optimisers, and the shapes that their rate takes over a training.
 
+A shape is a function of the step, where torch's schedulers keep state. So a checkpoint needs nothing but its step to
+resume, and a training can go back to an earlier one. The tests compare each shape with torch's scheduler.
+"""
+
+import inspect
 import math
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.optim import Optimizer
 
+from rst._runtime.targets import locate
 from rst.config import Schedule
+from rst.errors import RstError
 
 
-def make_sgd(network: nn.Module, schedule: Schedule) -> torch.optim.SGD:
-    layers = [] if schedule.decay_batchnorm else [each for each in network.modules() if isinstance(each, _BatchNorm)]
-    spared = [parameter for layer in layers for parameter in layer.parameters()]
-    spared_ids = set(map(id, spared))
-    groups: list[dict] = [{"params": [each for each in network.parameters() if id(each) not in spared_ids]}]
-    if spared:
-        groups.append({"params": spared, "weight_decay": 0.0})
+def make_optimizer(network: nn.Module, schedule: Schedule) -> Optimizer:
+    return (_own if schedule.target else _sgd)(network, schedule)
+
+
+def _sgd(network: nn.Module, schedule: Schedule) -> Optimizer:
     return torch.optim.SGD(
-        groups,
+        _groups(network, schedule),
         lr=schedule.learning_rate,
         momentum=schedule.momentum,
         weight_decay=schedule.weight_decay,
@@ -25,24 +33,74 @@ def make_sgd(network: nn.Module, schedule: Schedule) -> torch.optim.SGD:
     )
 
 
-def rate_and_momentum(schedule: Schedule, step: int, steps: int) -> tuple[float, float]:
-    """For step 0 to `steps` - 1.
+def _own(network: nn.Module, schedule: Schedule) -> Optimizer:
+    options = {name: getattr(schedule, name) for name in keys_taken(schedule)}
+    try:
+        made = _own_class(schedule)(
+            _groups(network, schedule), **{"lr": schedule.learning_rate, **options, **schedule.arguments}
+        )
+    except (TypeError, ValueError) as error:
+        raise RstError(f"Cannot make {schedule.target} with the arguments {schedule.arguments}: {error}.") from error
+    if not isinstance(made, Optimizer):
+        raise RstError(f"schedule._target_={schedule.target} does not give a torch.optim.Optimizer.")
+    return made
 
-    `cosine` rises linearly over the warm-up and falls to 0. `one_cycle` is torch's OneCycleLR with its defaults:
-    from 1/25 of the rate up and down to 1/250,000, while the momentum goes the other way by ± 0.05.
-    """
-    peak, warmup = schedule.learning_rate, schedule.warmup * steps
-    if schedule.shape == "cosine":
-        rising = step + 1 < warmup
-        share = (step + 1) / warmup if rising else 1 - _ease(max(0, step - warmup) / (steps - warmup))
-        return peak * share, schedule.momentum
-    top = max(warmup - 1, 0)
+
+def _own_class(schedule: Schedule) -> Callable[..., Any]:
+    return locate("schedule._target_", str(schedule.target))
+
+
+OFFERED_KEYS = ("weight_decay", "momentum")
+"""A user's optimiser gets each of these that its signature names."""
+
+
+def keys_taken(schedule: Schedule) -> list[str]:
+    named = inspect.signature(_own_class(schedule)).parameters
+    return [name for name in OFFERED_KEYS if name in named and name not in schedule.arguments]
+
+
+def _groups(network: nn.Module, schedule: Schedule) -> list[dict[str, Any]]:
+    layers = [] if schedule.decay_batchnorm else [each for each in network.modules() if isinstance(each, _BatchNorm)]
+    spared = [parameter for layer in layers for parameter in layer.parameters()]
+    spared_ids = set(map(id, spared))
+    decayed = {"params": [each for each in network.parameters() if id(each) not in spared_ids]}
+    return [decayed, {"params": spared, "weight_decay": 0.0}] if spared else [decayed]
+
+
+def set_rates(optimizer: Optimizer, schedule: Schedule, step: int, steps: int) -> None:
+    """Give each group its rate for `step`, which runs from 0 to `steps` - 1. A group peaks at the rate it was made with."""
+    for group in optimizer.param_groups:
+        # Checkpoints of version 0.1 did not keep the first values, which were always the schedule's.
+        peak = group.setdefault("initial_lr", schedule.learning_rate if step else group["lr"])
+        group["lr"], swing = _SHAPES[schedule.shape](schedule, peak, step, steps)
+        if swing is not None and (current := group.get("momentum", group.get("betas", [0])[0])):
+            middle = group.setdefault("initial_momentum", schedule.momentum if step else current)
+            momentum = middle + min(0.05, middle / 2, (1 - middle) / 2) * swing
+            group |= {"momentum": momentum} if "momentum" in group else {"betas": (momentum, *group["betas"][1:])}
+
+
+def _cosine(schedule: Schedule, peak: float, step: int, steps: int) -> tuple[float, None]:
+    """Rises linearly over the warm-up, then falls to 0 along half a cosine."""
+    warmup = schedule.warmup * steps
+    share = (step + 1) / warmup if step + 1 < warmup else 1 - _ease(max(0, step - warmup) / (steps - warmup))
+    return peak * share, None
+
+
+def _one_cycle(schedule: Schedule, peak: float, step: int, steps: int) -> tuple[float, float]:
+    """torch's OneCycleLR with its defaults: from 1/25 of the peak up to it, and down to 1/250,000."""
+    top = max(schedule.warmup * steps - 1, 0)
     rising = step < top
     height = _ease(step / top) if rising else 1 - _ease((step - top) / max(steps - 1 - top, 1))
     floor = peak / 25 if rising else peak / 250_000
-    swing = min(0.05, schedule.momentum / 2, (1 - schedule.momentum) / 2)
-    return floor + (peak - floor) * height, schedule.momentum + swing * (1 - 2 * height)
+    return floor + (peak - floor) * height, 1 - 2 * height
 
 
 def _ease(progress: float) -> float:
     return (1 - math.cos(math.pi * progress)) / 2
+
+
+_SHAPES: dict[str, Callable[[Schedule, float, int, int], tuple[float, float | None]]] = {
+    "cosine": _cosine,
+    "one_cycle": _one_cycle,
+}
+"""Each gives the rate and, if it cycles the momentum, where that stands between -1 (0.05 lower) and 1 (0.05 higher)."""

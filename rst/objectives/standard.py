@@ -10,7 +10,10 @@ from rst.objectives.base import Losses, Objective
 class Standard(Objective):
     """mix(CE(x), λn). With a pseudo-labelled pool, this is self-training."""
 
+    display_name = "standard training"
     attacks = False
+    passes = 3
+    takes_unlabelled_pool = False
 
     def losses(self, batch: Batch, perturbed: Tensor) -> Losses:
         logits = self(batch.images)

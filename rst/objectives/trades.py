@@ -18,6 +18,10 @@ class Trades(Objective):
     Eq 36 as printed has `kl="perturbed_first"`, and `reference="teacher"` in place of p(x) on pool rows.
     """
 
+    display_name = "TRADES"
+    config_keys = (*Objective.config_keys, "kl", "reference")
+    passes = 7
+    default_awp_gamma = 0.005
     replayable = True
 
     def __init__(

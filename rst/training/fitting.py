@@ -16,7 +16,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
 
 from rst import config
-from rst._runtime.hardware import keep_freed_memory, pick_device, pick_precision
+from rst._runtime.hardware import pick_device, pick_precision
 from rst._runtime.storage import remove_partial_files
 from rst._runtime.world import World
 from rst.config._schema import unknown_key
@@ -72,10 +72,10 @@ def fit(
     world = world or World(pick_device(trainer.accelerator, trainer.device_indices[0]))
     if trainer.processes != world.size:
         raise RstError("Several devices need the command python -m rst.train, which starts a process for each.")
-    keep_freed_memory(world.device)
     folder = folder and Path(folder)
     history = history or History(folder)
-    objective.schedule = data.schedule
+    for disagreement in objective.follow(data.schedule):
+        world.say(f"Warning: {disagreement}")
     batch_size = data.schedule.batch_size
     period = data.steps_per_epoch * max(1, math.ceil(min_interval / (data.steps_per_epoch * batch_size)))
 

@@ -6,10 +6,9 @@ import torch
 import torch.nn.functional as F
 
 from rst.attacks import PGD, Linf, Spatial, WorstOf
-from rst.config import Schedule, Trainer
+from rst.config import Trainer
 from rst.objectives import AdversarialTraining, Standard, Trades
 from rst.objectives.averaging import update_average
-from rst.objectives.optimization import make_sgd, rate_and_momentum
 from rst.training import fit
 from tests.makers import colour_data, colour_images, random_batch, small_network
 
@@ -95,29 +94,6 @@ def test_averaging_copies_during_the_warm_up_and_always_copies_statistics(steps_
     update_average(averaged, network, 0.995, steps_since_warmup)
     torch.testing.assert_close(averaged.fc.weight, expected)
     assert torch.equal(averaged.bn1.running_var, network.bn1.running_var)
-
-
-@pytest.mark.parametrize("shape", ["cosine", "one_cycle"])
-def test_rates_are_those_of_torchs_schedulers(shape):
-    schedule = Schedule(shape=shape, learning_rate=0.2, warmup=0.025 * (shape == "one_cycle"))
-    optimizer, schedulers = make_sgd(torch.nn.Linear(1, 1), schedule), torch.optim.lr_scheduler
-    if shape == "cosine":
-        theirs = schedulers.CosineAnnealingLR(optimizer, 400)
-    else:
-        theirs = schedulers.OneCycleLR(optimizer, 0.2, total_steps=400, pct_start=0.025)
-    for step in range(400):
-        [group] = optimizer.param_groups
-        assert rate_and_momentum(schedule, step, 400) == pytest.approx((group["lr"], group["momentum"]))
-        optimizer.step()
-        theirs.step()
-
-
-def test_batchnorm_can_be_spared_the_weight_decay():
-    network = small_network()
-    decayed, spared = make_sgd(network, Schedule(decay_batchnorm=False)).param_groups
-    names = {id(parameter): name for name, parameter in network.named_parameters()}
-    assert {names[id(each)] for each in spared["params"]} == {name for name in names.values() if "bn" in name}
-    assert (decayed["weight_decay"], spared["weight_decay"], decayed["nesterov"]) == (5e-4, 0, True)
 
 
 def test_fit_trains_a_network_that_was_left_in_eval_mode():
