@@ -1,2 +1,1 @@
-# The first two attacks of AutoAttack.
 suite: apgd

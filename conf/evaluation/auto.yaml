@@ -1,2 +1,1 @@
-# pgd, or grid for threat=spatial.
 suite: auto

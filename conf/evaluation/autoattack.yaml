@@ -1,2 +1,1 @@
-# All of AutoAttack: the figure to publish.
 suite: autoattack

@@ -1,2 +1,1 @@
-# Rotations and shifts on a grid of 775 points.
 suite: grid

@@ -1,2 +1,1 @@
-# The paper's PGD on cross-entropy. It overstates robustness.
 suite: pgd
