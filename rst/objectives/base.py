@@ -205,14 +205,15 @@ class Objective(LightningModule):
         return self._scheduled_optimizer
 
     def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
-        step, epoch, schedulers = self.global_step, self.epoch, self.trainer.lr_scheduler_configs
+        step, schedulers = self.global_step, self.trainer.lr_scheduler_configs
         if not schedulers and getattr(optimizer, "optimizer", optimizer) is self._scheduled_optimizer:
             set_rates(optimizer, self.schedule, step, self._steps)
         optimizer.step(closure=optimizer_closure)
         # Lightning sees one long epoch, at whose end alone it would step the schedulers that go by epochs.
-        if self._data() and epoch < self.epoch < self.schedule.epochs:
+        next_epoch = (step + 1) * self.schedule.epochs // self._steps
+        if self._data() and self.epoch < next_epoch < self.schedule.epochs:
             for each in schedulers:
-                if each.interval == "epoch" and self.epoch % each.frequency == 0:
+                if each.interval == "epoch" and next_epoch % each.frequency == 0:
                     self.lr_scheduler_step(each.scheduler, None)
         if self.averaged is not None:
             since_warmup = step + 1 - self.schedule.warmup * self._steps

@@ -68,7 +68,7 @@ def _groups(network: nn.Module, schedule: Schedule) -> list[dict[str, Any]]:
 
 
 def set_rates(optimizer: Optimizer, schedule: Schedule, step: int, steps: int) -> None:
-    """Give each group its rate for `step`, which runs from 0 to `steps` - 1. A group peaks at the rate it was made with."""
+    """Give each group its rate for `step`, from 0 to `steps` - 1. A group peaks at the rate it was made with."""
     for group in optimizer.param_groups:
         # Checkpoints of version 0.1 did not keep the first values, which were always the schedule's.
         peak = group.setdefault("initial_lr", schedule.learning_rate if step else group["lr"])

@@ -1,4 +1,4 @@
-"""From a config to the objective that it describes, with its attack."""
+"""From a config to the objective that it describes, with its attack, and what a run says about the two."""
 
 import inspect
 from typing import Any
@@ -10,20 +10,29 @@ from rst._runtime.targets import locate
 from rst._runtime.world import World
 from rst.attacks import PGD, Search, Spatial, WorstOf
 from rst.config import Schedule, TrainConfig
+from rst.config._training import OBJECTIVES
 from rst.data import ImageSet
-from rst.data.datamodule import steps_per_epoch
+from rst.data.batches import steps_per_epoch
 from rst.errors import RstError
 from rst.evaluation import threat_from_config
-from rst.objectives import AdversarialTraining, Objective, Standard, Trades
+from rst.objectives import Objective, Trades
 
-_OBJECTIVES: dict[str, type[Objective]] = {"standard": Standard, "pgd_at": AdversarialTraining, "trades": Trades}
 # Compiling takes a minute or two, which a short run cannot win back. The number is an estimate.
 _STEPS_WORTH_COMPILING = 5_000
 
 
+def objective_class(config: TrainConfig) -> type[Objective]:
+    path = config.objective.target or OBJECTIVES[config.objective.name]
+    kind = locate("objective._target_", path)
+    if not (inspect.isclass(kind) and issubclass(kind, Objective)):
+        raise RstError(f"objective._target_={path} is not a subclass of rst.objectives.Objective.")
+    return kind
+
+
 def objective_options(config: TrainConfig) -> tuple[str, ...]:
     """Those of the `objective.*` keys marked IF_TAKEN that the chosen objective takes."""
-    return ("kl", "reference") if config.objective.name == "trades" or config.objective.target else ()
+    # The digests of stored runs with a user's objective have all of TRADES's keys in them, taken or not.
+    return objective_class(config).config_keys + (Trades.config_keys if config.objective.target else ())
 
 
 def attack_options(config: TrainConfig) -> tuple[str, ...]:
@@ -46,28 +55,21 @@ def will_compile(config: TrainConfig, schedule: Schedule, labelled: ImageSet, wo
 
 
 def student_objective(config: TrainConfig, network: nn.Module, labelled: ImageSet, world: World) -> Objective:
-    settings = config.objective
-    kind = _OBJECTIVES[settings.name] if settings.target is None else locate("objective._target_", settings.target)
-    if not (inspect.isclass(kind) and issubclass(kind, Objective)):
-        raise RstError(f"objective._target_={settings.target} is not a subclass of rst.objectives.Objective.")
+    settings, kind = config.objective, objective_class(config)
     trust_in_teacher = min(0.9, 1 / config.data.subsample)
-    default_gamma = 0.005 if issubclass(kind, Trades) else 0.01
-    options: dict[str, Any] = {
+    options: dict[str, Any] = {name: getattr(settings, name) for name in kind.config_keys}
+    options = {name: trust_in_teacher if value == "auto" else value for name, value in options.items()}
+    options |= {
         "schedule": config.schedule,
-        "beta": settings.beta,
-        "lambda_natural": trust_in_teacher if settings.lambda_natural == "auto" else settings.lambda_natural,
-        "lambda_robust": trust_in_teacher if settings.lambda_robust == "auto" else settings.lambda_robust,
         "label_smoothing": settings.label_smoothing,
         "soft_labels": config.pool.soft,
         "batch_statistics": config.attack.batch_statistics,
         "averaging_decay": config.averaging.decay,
-        "awp_gamma": (config.awp.gamma or default_gamma) if config.awp.enabled else 0.0,
+        "awp_gamma": (config.awp.gamma or kind.default_awp_gamma) if config.awp.enabled else 0.0,
         "awp_start_epoch": config.awp.start_epoch,
         "compile": will_compile(config, config.schedule, labelled, world),
         "seed": derive_seed(config.seed, "student"),
     }
-    if issubclass(kind, Trades):
-        options |= {"kl": settings.kl, "reference": settings.reference}
     try:
         return kind(network, training_search(config) if kind.attacks else None, **options, **settings.arguments)
     except TypeError as error:
