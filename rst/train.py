@@ -34,7 +34,7 @@ def _job(values: dict[str, Any]) -> str:
 
 
 def main() -> None:
-    _cli.run("train", _job, experiments="experiment")
+    _cli.run("train", _job)
 
 
 if __name__ == "__main__":

@@ -5,35 +5,29 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import hydra
 import yaml
-from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rst._cli.arguments import for_hydra
+from rst._cli.commands import COMMANDS, CONF_DIR, Command
+from rst._cli.help import describe_options, help_text
 from rst._cli.sweeps import run_sweep_job
-from rst._cli.user_files import with_tidy_config_dir
-from rst.config import Logger, TrainConfig
-from rst.config._evaluate import evaluate_defaults
-from rst.config._keys import defaults_of
-from rst.config._report import ReportConfig
-from rst.config._schema import unknown_key
+from rst._cli.user_files import CONFIG_DIR_FLAGS, with_tidy_config_dir
+from rst.config._schema import Section, flatten, unknown_key
 from rst.errors import RstError, missing_extra
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-# Inside the package in a wheel, beside it in a checkout.
-CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-
 Job = Callable[[dict[str, Any]], str | None]
-_PATH_OVERRIDE = re.compile(
-    r"(\+{0,2}(?:[\w.]+\.)?(?:path|checkpoint|runs|runs_root|run_dir|cache_dir|out|export))=(.+)", re.S
-)
+_SWEEP_FLAGS, _HELP_FLAGS = ("-m", "--multirun"), ("-h", "--help")
+_MAY_START_A_SWEEP = ("sweep=", "launcher=", "hydra.mode=", *CONFIG_DIR_FLAGS)
 
 
 def _gpu_count() -> int:
@@ -43,29 +37,21 @@ def _gpu_count() -> int:
 
 
 OmegaConf.register_new_resolver("gpu_count", _gpu_count, replace=True)
-ConfigStore.instance().store("train_defaults", defaults_of(TrainConfig))
-ConfigStore.instance().store("evaluate_defaults", evaluate_defaults())
-ConfigStore.instance().store("report_defaults", defaults_of(ReportConfig))
-ConfigStore.instance().store("linear_defaults", {"logger": defaults_of(Logger)})
 
 
-def compose(config_name: str, overrides: Sequence[str] = (), *, experiments: str = "experiment") -> dict[str, Any]:
+def compose(config_name: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
     """The config that a command would run with these overrides, as plain values."""
-    with hydra.initialize_config_dir(str(CONF_DIR), version_base="1.3"):
-        words = [_for_hydra(word, experiments) for word in overrides]
-        config = hydra.compose(config_name, words, return_hydra_config=True)
-    # For the ${hydra:…} interpolations.
-    HydraConfig.instance().set_config(config)
-    return _plain(OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"]))
+    return _plain(_compose(COMMANDS[config_name], overrides))
 
 
-def run(config_name: str, job: Job, *, experiments: str | None = None) -> None:
+def run(config_name: str, job: Job, *, schema_for: Callable[[dict[str, Any]], type[Section]] | None = None) -> None:
     """Run `job` once, or with `-m` once a sweep point; what it returns is its line in the sweep's summary.
 
-    `experiments` is the config group that `experiment=NAME` picks from. With no arguments, it is listed.
+    The docstring of the job's module opens `--help`. `schema_for` is for a command whose keys depend on the experiment.
     """
-    if experiments and len(sys.argv) == 1:
-        print("Choose an experiment with experiment=NAME:\n" + describe_options(experiments))
+    command = COMMANDS[config_name]
+    if command.experiments and len(sys.argv) == 1:
+        print("Choose an experiment with experiment=NAME:\n" + describe_options(command.experiments))
         return
 
     def task(config: DictConfig) -> None:
@@ -73,25 +59,48 @@ def run(config_name: str, job: Job, *, experiments: str | None = None) -> None:
             run_sweep_job(lambda: job(_plain(config)))
         else:
             # Here too, or Hydra prints a line of its own first.
-            with _plain_errors(config_name):
+            with _plain_errors(command):
                 job(_plain(config))
 
     # Makes Hydra raise its errors instead of printing them.
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    with _plain_errors(config_name):
+    with _plain_errors(command):
         words = with_tidy_config_dir(sys.argv[1:], CONF_DIR)
+        if any(word in _HELP_FLAGS for word in words):
+            values = _values_for_help(command, words)
+            schema = schema_for(values) if schema_for else command.schema
+            print(help_text(command, job.__globals__["__doc__"], schema, values))
+            return
         # Hydra refuses overrides on both sides of a flag.
-        words.sort(key=lambda word: word not in ("-m", "--multirun"))
-        sys.argv[1:] = [_for_hydra(word, experiments or "experiment") for word in words]
+        words.sort(key=lambda word: word not in _SWEEP_FLAGS)
+        sweeping = any(word in _SWEEP_FLAGS or word.startswith(_MAY_START_A_SWEEP) for word in words)
+        sys.argv[1:] = [for_hydra(word, command, sweeping=sweeping) for word in words]
         hydra.main(str(CONF_DIR), config_name, version_base="1.3")(task)()
 
 
+def _compose(command: Command, overrides: Sequence[str]) -> DictConfig:
+    with hydra.initialize_config_dir(str(CONF_DIR), version_base="1.3"):
+        words = [for_hydra(word, command, sweeping=False) for word in overrides]
+        config = hydra.compose(command.name, words, return_hydra_config=True)
+    # For the ${hydra:…} interpolations.
+    HydraConfig.instance().set_config(config)
+    return OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+
+
+def _values_for_help(command: Command, words: list[str]) -> Any:
+    """With the first value of each key that is swept."""
+    folders = [folder for flag, folder in pairwise(words) if flag in CONFIG_DIR_FLAGS]
+    overrides = [re.sub(r"^([^=]+=[^,\[\'\"(]*),.*", r"\1", word) for word in words if re.match(r"[^-].*=", word)]
+    search = [f"hydra.searchpath=['file://{Path(folder).absolute().as_posix()}']" for folder in folders]
+    return OmegaConf.to_container(_compose(command, overrides + search), resolve=True)
+
+
 @contextmanager
-def _plain_errors(config_name: str) -> Iterator[None]:
+def _plain_errors(command: Command) -> Iterator[None]:
     try:
         yield
     except (RstError, HydraException, OmegaConfBaseException, yaml.YAMLError, OSError) as error:
-        sys.exit(f"Error: {_explain(error, config_name)}")
+        sys.exit(f"Error: {_explain(error, command)}")
     except RuntimeError as error:
         # submitit is an extra, so its errors are known by name.
         if type(error).__name__ != "FailedJobError" and '"srun"' not in str(error):
@@ -106,28 +115,7 @@ def _plain(config: DictConfig) -> dict[str, Any]:
     return values
 
 
-def _for_hydra(word: str, experiments: str) -> str:
-    if word.startswith("experiment="):
-        return experiments + word.removeprefix("experiment")
-    # Hydra refuses `+key=` for a key that exists, and a release may declare a key that once needed the plus.
-    word = re.sub(r"^\+(?=\w+\.[\w.]+=)", "++", word)
-    # Hydra's grammar refuses paths such as `epoch=3.ckpt` or `données (2)` unless they are quoted.
-    path = _PATH_OVERRIDE.fullmatch(word)
-    if path and path[2][0] not in "'\"[" and "," not in path[2] and re.search(r"[^\w/.\-${}:]", path[2], re.ASCII):
-        return "{}='{}'".format(path[1], path[2].replace("'", "\\'"))
-    return word
-
-
-def describe_options(group: str) -> str:
-    """Each option of a config group, with the first comment in its file."""
-    lines = []
-    for file in sorted((CONF_DIR / group).glob("*.yaml")):
-        comments = re.findall(r"^# (?!@package)(.*)", file.read_text(encoding="utf-8"), re.M)
-        lines.append(f"  {file.stem:<24}{comments[0] if comments else ''}")
-    return "\n".join(lines)
-
-
-def _explain(error: Exception, config_name: str) -> str:
+def _explain(error: Exception, command: Command) -> str:
     text = str(error)
     if isinstance(error, RstError):
         return text
@@ -140,7 +128,7 @@ def _explain(error: Exception, config_name: str) -> str:
     if isinstance(error, OverrideParseException):
         return f"Cannot read the argument {error.override!r}. Write key=value, and quote odd values: \"key='a b'\"."
     if unknown := re.match(r"Could not override '([^']+)'", text):
-        return unknown_key(unknown[1], _known_keys(config_name))
+        return unknown_key(unknown[1], [*flatten(command.defaults), *command.defaults, *_keys_of_experiments(command)])
     if missing := re.match(r"Missing mandatory value: (\S+)", text):
         return f"{missing[1]} is required: add {missing[1]}=… to the command."
     if text.startswith("Ambiguous value"):
@@ -148,10 +136,8 @@ def _explain(error: Exception, config_name: str) -> str:
     return " ".join(text.split("Config search path")[0].split())
 
 
-def _known_keys(config_name: str) -> list[str]:
-    def keys(values: Any, prefix: str) -> list[str]:
-        items = values.items() if isinstance(values, dict) else ()
-        return [name for key, value in items for name in (f"{prefix}{key}", *keys(value, f"{prefix}{key}."))]
-
-    with hydra.initialize_config_dir(str(CONF_DIR), version_base="1.3"):
-        return [*keys(OmegaConf.to_container(hydra.compose(config_name)), ""), "experiment"]
+def _keys_of_experiments(command: Command) -> list[str]:
+    """Those of rst.linear are in no shared schema."""
+    files = (CONF_DIR / command.name).rglob("*.yaml")
+    contents: Any = (OmegaConf.to_container(OmegaConf.load(file)) for file in files)
+    return ["experiment", *(key for content in contents for key in flatten(content))]

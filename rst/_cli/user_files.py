@@ -4,21 +4,26 @@ Hydra silently ignores an overlay that has a byte-order mark or no `@package` li
 one, and does not find `.yml` files.
 """
 
+import math
 import re
+from functools import cache
 from pathlib import Path
+
+import yaml
 
 from rst._runtime.storage import default_cache_dir, digest_of, write_bytes
 from rst.errors import RstError
 
 _OVERLAY_GROUPS = {"experiment", "sweep", "budget"}
-_FLAGS = ("--config-dir", "-cd")
+CONFIG_DIR_FLAGS = ("--config-dir", "-cd")
+_MAX_BYTES, _MAX_VALUES = 1 << 20, 10_000
 
 
 def with_tidy_config_dir(words: list[str], built_in: Path) -> list[str]:
     """The command line, with `--config-dir` pointing to a tidied copy where the user's files need one."""
-    words = [part for word in words for part in (word.split("=", 1) if word.startswith(_FLAGS) else [word])]
+    words = [part for word in words for part in (word.split("=", 1) if word.startswith(CONFIG_DIR_FLAGS) else [word])]
     for position, word in enumerate(words[:-1]):
-        if word in _FLAGS:
+        if word in CONFIG_DIR_FLAGS:
             words[position + 1] = str(_tidy(Path(words[position + 1]), built_in))
     return words
 
@@ -57,7 +62,47 @@ def _groups(built_in: Path) -> set[str]:
 
 
 def _read(file: Path) -> str:
+    if file.stat().st_size > _MAX_BYTES:
+        raise RstError(f"{file} is too large for a config file: the limit is {_MAX_BYTES:,} bytes.")
     try:
-        return file.read_text(encoding="utf-8-sig")
+        text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise RstError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
+    if _expanded_size(text) > _MAX_VALUES:
+        raise RstError(f"{file} expands, through its aliases and interpolations, to over {_MAX_VALUES:,} values.")
+    return text
+
+
+def _expanded_size(text: str) -> float:
+    """Counted without expanding: ten lines that each repeat the one before ten times stand for ten billion values."""
+    by_name: dict[str, list[yaml.Node]] = {}
+
+    @cache
+    def index(node: yaml.Node) -> None:
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+            by_name.setdefault(str(key.value), []).append(value)
+            index(value)
+
+    entered: set[yaml.Node] = set()
+
+    @cache
+    def size(node: yaml.Node) -> int:
+        if isinstance(node, yaml.ScalarNode):
+            # An interpolation is matched by its last name alone, so `epochs: ${baseline.epochs}` meets itself.
+            if node in entered:
+                return 0
+            entered.add(node)
+            names = re.findall(r"(\w+)\}", node.value) if "${" in node.value else []
+            return 1 + sum(size(each) for name in names for each in by_name.get(name, ()))
+        children = [value for _, value in node.value] if isinstance(node, yaml.MappingNode) else node.value
+        return 1 + sum(map(size, children))
+
+    try:
+        if (root := yaml.compose(text, yaml.SafeLoader)) is None:
+            return 0
+        index(root)
+        return size(root)
+    except yaml.YAMLError:
+        return 0  # Hydra reports it, if the file is used
+    except RecursionError:
+        return math.inf

@@ -5,7 +5,9 @@ Hydra's defaults, `--help`, the digests of stored work and the warning "this has
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from pydantic import Field
 
@@ -75,6 +77,8 @@ class Key(NamedTuple):
     help: str
     affects: Affects
     conditions: tuple[When, ...]
+    is_text: bool = False
+    """Whether its value is a path or free text, which must stay as it was typed."""
 
     def why_idle(self, facts: Facts) -> str | None:
         """Why the key has no effect on this run, or None where it applies."""
@@ -88,12 +92,23 @@ def declared_keys(schema: type[Section], parent: Key | None = None) -> Iterator[
     for name, field in schema.model_fields.items():
         effect = next((each for each in field.metadata if isinstance(each, _Effect)), _Effect(None, ()))
         dotted = f"{parent.name}.{field.alias or name}".lstrip(".")
-        own = Key(
-            dotted, field.description or "", effect.affects or parent.affects, parent.conditions + effect.conditions
-        )
+        affects, conditions = effect.affects or parent.affects, parent.conditions + effect.conditions
+        own = Key(dotted, field.description or "", affects, conditions, _is_text(field.annotation))
         yield own
-        if isinstance(field.default, Section):
-            yield from declared_keys(type(field.default), own)
+        if (
+            isinstance(field.annotation, type)
+            and not get_args(field.annotation)
+            and issubclass(field.annotation, Section)
+        ):
+            yield from declared_keys(field.annotation, own)
+
+
+def _is_text(annotation: Any) -> bool:
+    if get_origin(annotation) is Annotated:
+        return _is_text(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        return all(each is NoneType or _is_text(each) for each in get_args(annotation))
+    return annotation in (str, Path)
 
 
 def declaration(keys: Mapping[str, Key], name: str) -> Key:

@@ -75,10 +75,11 @@ def validate(schema: type[SectionT], values: dict[str, Any]) -> SectionT:
         return schema.model_validate(values)
     except ValidationError as error:
         fault = error.errors()[0]
-    path, siblings = _existing_path(values, fault["loc"])
-    key = ".".join(path)
+    key = ".".join(_existing_path(values, fault["loc"]))
     if fault["type"] == "extra_forbidden":
-        raise RstError(unknown_key(key, [".".join([*path[:-1], name]) for name in siblings if name != path[-1]]))
+        raise RstError(
+            unknown_key(key, [name for name in [*flatten(values), *values] if not f"{name}.".startswith(f"{key}.")])
+        )
     if fault["type"] == "missing":
         raise RstError(f"{'.'.join(map(str, fault['loc']))} is required.")
     reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
@@ -87,19 +88,38 @@ def validate(schema: type[SectionT], values: dict[str, Any]) -> SectionT:
     raise RstError(f"{key}={fault['input']}: {reason[0].lower()}{reason[1:]}.")
 
 
+# What other code bases call our keys.
+_OTHER_NAMES = {
+    "lr": "learning_rate",
+    "wd": "weight_decay",
+    "bs": "batch_size",
+    "eps": "epsilon",
+    "max_epochs": "epochs",
+    "num_epochs": "epochs",
+    "gpus": "devices",
+    "arch": "model",
+    "dataset": "data",
+}
+
+
 def unknown_key(key: str, known: list[str]) -> str:
-    close = difflib.get_close_matches(key, known, n=1, cutoff=0.75)
+    section, dot, name = key.rpartition(".")
+    name = _OTHER_NAMES.get(name, name)
+    # `epochs` is spelt right and only lacks its section. The student's comes before the teacher's, which is longer.
+    misplaced = sorted((each for each in known if f".{each}".endswith(f".{name}")), key=lambda each: each.count("."))
+    beside = [each for each in misplaced if each.startswith(section + dot)]
+    close = beside or difflib.get_close_matches(key, known, n=1, cutoff=0.75) or misplaced
     return f"Unknown key {key}. " + (f"Did you mean {close[0]}?" if close else "Run with --help to see all keys.")
 
 
-def _existing_path(values: Any, location: tuple[int | str, ...]) -> tuple[list[str], list[str]]:
-    """The keys of `location`, less the names of union members that pydantic adds, and the last key's siblings."""
-    path, siblings = [], []
+def _existing_path(values: Any, location: tuple[int | str, ...]) -> list[str]:
+    """The keys of `location`, less the names of union members that pydantic adds."""
+    path = []
     for part in location:
         if isinstance(values, dict) and part in values:
             path.append(str(part))
-            siblings, values = [str(name) for name in values], values[part]
-    return path, siblings
+            values = values[part]
+    return path
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

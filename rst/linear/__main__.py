@@ -1,4 +1,10 @@
-"""python -m rst.linear experiment=NAME [-m] [overrides]"""
+"""The paper's linear theory: why augmentation can hurt, and why robust self-training cannot. Examples:
+
+python -m rst.linear                                           # lists the experiments
+python -m rst.linear experiment=spline_fits --help             # with that experiment's own keys
+python -m rst.linear experiment=spline_sample_size trials=200
+python -m rst.linear -m experiment=spline_fits staircase.stairs=5,7,9
+"""
 
 from typing import Any
 
@@ -7,6 +13,8 @@ from hydra.types import RunMode
 
 from rst._cli import run
 from rst.config._schema import flatten
+from rst.linear._config import Settings
+from rst.linear._experiments import EXPERIMENTS
 from rst.linear._job import run_experiment
 
 
@@ -27,7 +35,7 @@ def _show(value: Any) -> str:
 
 
 def main() -> None:
-    run("linear", _job, experiments="linear/experiment")
+    run("linear", _job, schema_for=lambda values: EXPERIMENTS.get(values["name"], [Settings])[0])
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 def run(*overrides):
-    return run_experiment(compose("linear", overrides, experiments="linear/experiment"))
+    return run_experiment(compose("linear", overrides))
 
 
 def column(file, name):
@@ -88,7 +88,7 @@ def test_sweep_without_exact_curves_reports_the_sampled_means():
     ],
 )
 def test_a_key_wins_over_its_preset(overrides, spacing, train_delta):
-    values = compose("linear", ["experiment=spline_sample_size", *overrides], experiments="linear/experiment")
+    values = compose("linear", ["experiment=spline_sample_size", *overrides])
     staircase = EXPERIMENTS["spline_sample_size"][0](**values).build()
     assert (staircase.knot_spacing, staircase.train_delta) == (spacing, train_delta)
 

@@ -6,4 +6,4 @@ defaults:
 
 name: spline_added_point
 train: [0, 1, 2, 3, 4]
-added: [3.5, 4.5]  # one panel each
+added: [3.5, 4.5]

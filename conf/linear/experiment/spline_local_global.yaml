@@ -10,5 +10,5 @@ staircase:
   delta: 0.5
 train: [0, 1]
 added: [1.5, 5]
-global_direction: 3    # q_3, the costliest eigenvector that the penalty sees
-local_direction: null  # default: the last eigenvector
+global_direction: 3
+local_direction: null

@@ -9,5 +9,5 @@ staircase:
   delta: 0.01
 sizes: [22, 30, 35, 40, 50, 80, 100, 200, 300, 400, 500, 1000]
 trials: 2000
-unlabelled: null  # a number of draws from which RST estimates Σ; default: the true Σ
-exact: true       # the exact curves, for up to 11 stairs
+unlabelled: null
+exact: true

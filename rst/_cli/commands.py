@@ -1,0 +1,47 @@
+"""The four commands: where their configs are, and which schema each follows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+
+from rst.config import TrainConfig
+from rst.config._evaluate import EvaluateConfig, evaluate_defaults
+from rst.config._keys import declared_keys, defaults_of
+from rst.config._linear import LinearConfig
+from rst.config._report import ReportConfig
+from rst.config._schema import Section
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# Inside the package in a wheel, beside it in a checkout.
+CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    """Also that of its file in conf/."""
+    schema: type[Section]
+    defaults: dict[str, Any]
+    experiments: str | None = None
+    """The config group that `experiment=NAME` picks from."""
+
+    @cached_property
+    def text_keys(self) -> set[str]:
+        """The keys whose value is a path or free text. A key that is also a group takes the name of a file."""
+        return {key.name for key in declared_keys(self.schema) if key.is_text and not (CONF_DIR / key.name).is_dir()}
+
+
+COMMANDS = {
+    command.name: command
+    for command in (
+        Command("train", TrainConfig, defaults_of(TrainConfig), "experiment"),
+        Command("evaluate", EvaluateConfig, evaluate_defaults()),
+        Command("report", ReportConfig, defaults_of(ReportConfig)),
+        Command("linear", LinearConfig, defaults_of(LinearConfig), "linear/experiment"),
+    )
+}
+for _command in COMMANDS.values():
+    ConfigStore.instance().store(f"{_command.name}_defaults", _command.defaults)
