@@ -3,7 +3,7 @@
 from rst.attacks.freezing import frozen
 from rst.attacks.losses import cross_entropy, kl_divergence
 from rst.attacks.pgd import PGD
-from rst.attacks.search import Found, Loss, Network, Search
+from rst.attacks.search import BaseSearch, Found, Loss, Network, Search
 from rst.attacks.spatial import Grid, Spatial, WorstOf
 from rst.attacks.threats import L2, Ball, Linf
 
@@ -13,6 +13,7 @@ __all__ = [
     "L2",
     "PGD",
     "Ball",
+    "BaseSearch",
     "Found",
     "Grid",
     "Linf",

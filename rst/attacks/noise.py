@@ -18,7 +18,7 @@ def keyed_draw(seed: int, image_ids: Tensor, restart: int) -> Draw:
     """A function of seed, image and restart alone, so that no batch size, rank or resume changes an evaluation."""
 
     def draw(count: int) -> Tensor:
-        keys = _mix(_mix(_mix(torch.full_like(image_ids, seed)) + restart) + image_ids)
+        keys = _mix(_mix(_mix(torch.full_like(image_ids, seed, dtype=torch.int64)) + restart) + image_ids)
         bits = _mix(keys[:, None] + torch.arange(count, device=image_ids.device) * _GOLDEN)
         return ((bits & (2**23 - 1)).float() + 0.5) / 2**23
 
@@ -29,7 +29,10 @@ _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 
 
 def _mix(bits: Tensor) -> Tensor:
-    """SplitMix64 on int64, where a mask turns the arithmetic shift into a logical one."""
+    """The hash SplitMix64 (Steele et al. 2014). It is defined on unsigned integers, and torch's int64 is signed.
+
+    So constants above 2**63 are written as negative numbers, and a mask clears the sign bits that `>>` shifts in.
+    """
     bits = bits + _GOLDEN
     for shift, factor in ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64)):
         bits = (bits ^ ((bits >> shift) & (2 ** (64 - shift) - 1))) * factor

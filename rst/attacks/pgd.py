@@ -1,21 +1,22 @@
-"""Projected gradient descent: one step for training and evaluation."""
+"""Projected gradient descent (Madry et al. 2018). Training and evaluation share its step."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from rst.attacks.losses import cross_entropy
 from rst.attacks.noise import global_draw
-from rst.attacks.search import Found, Loss, Network, chunks
+from rst.attacks.search import BaseSearch, Found, Loss, Network, chunks, misclassified
 from rst.attacks.threats import Ball, Linf
 from rst.errors import RstError
 
-# Exactly, and as the authors round them.
+# The paper's radii as exact fractions, and as the authors' code rounds them.
 _PAPER_RADII = (1 / 255, 2 / 255, 3 / 255, 4 / 255, 8 / 255, 0.0039, 0.0078, 0.0118, 0.0157, 0.031)
-# Nearly all of signed ascent's cycles have a period that divides this.
+# Steps of a fixed size often end up visiting the same 1, 2 or 4 points in turn. Comparing iterates that lie this many
+# steps apart finds all three kinds of cycle.
 _PERIOD = 4
 
 
@@ -24,11 +25,13 @@ def _has_paper_radius(threat: Ball) -> bool:
 
 
 @dataclass(frozen=True)
-class PGD:
+class PGD(BaseSearch):
     threat: Ball
     steps: int
     step_size: float
     start: Literal["gaussian", "uniform"] = "gaussian"
+
+    options, threats, replayable = ("steps", "step_size", "start"), (Ball,), True
 
     def __post_init__(self) -> None:
         if self.steps < 1 or not self.step_size >= 0:
@@ -55,6 +58,22 @@ class PGD:
             step_size = 0.01 if _has_paper_radius(threat) and steps == 40 else threat.epsilon / 4
         return cls(threat, steps, step_size, "uniform")
 
+    @classmethod
+    def from_options(
+        cls, threat: Ball, steps: int, start: Literal["gaussian", "uniform"], step_size: float | None = None, **own: Any
+    ) -> "PGD":
+        """From the `attack.*` keys. `own` has the arguments of a user's subclass."""
+        return cls(threat, steps, PGD.for_training(threat, steps, step_size, start).step_size, start, **own)
+
+    @property
+    def label(self) -> str:
+        steps = f"{self.steps} step{'s' * (self.steps > 1)}"
+        return f"{type(self).__name__}, {steps} of {self.step_size:.4g} from a {self.start} start"
+
+    @property
+    def passes(self) -> int:
+        return 2 * self.steps
+
     def first_iterate(self, images: Tensor) -> Tensor:
         if self.start == "uniform":
             return self.threat.sample(images, global_draw(images))
@@ -64,6 +83,7 @@ class PGD:
         self, network: Network, images: Tensor, labels: Tensor, *, loss: Loss, target: Tensor, chunk: int | None = None
     ) -> Tensor:
         """The last iterate. Nothing here waits for the device."""
+        self.threat.check_images(images)
         current = self.first_iterate(images).detach().clone()
         for _ in range(self.steps):
             self._advance(network, current, images, loss, target, chunk)
@@ -80,10 +100,12 @@ class PGD:
         chunk: int | None = None,
         on_step: Callable[[], object] | None = None,
     ) -> Found:
-        """Check every iterate from `start` on. Broken images drop out at once, and the rest refill the chunks.
+        """Check every iterate from `start` on. An image leaves at its first error, and costs nothing more.
 
-        So do images whose iterates have begun to go round in a cycle, at the point where the last step would end.
+        An image also leaves when it is back at the point that it was at four steps earlier, since it would only repeat
+        those steps. This is tested when a multiple of four steps is left, so the result is that of running them all.
         """
+        self.threat.check_images(images)
         current, result = start.detach().clone(), start.detach().clone()
         broken = torch.zeros(len(images), dtype=torch.bool, device=images.device)
         alive = torch.arange(len(images), device=images.device)
@@ -98,7 +120,7 @@ class PGD:
                         logits = torch.cat([network(current[rows]) for rows in chunks(len(current), chunk)])
                 broken[alive] = done = misclassified(logits, labels)
                 if steps_left % _PERIOD == 0:
-                    # With the logits, since a random network may err at a point where it was right before.
+                    # The logits must repeat too: a network that draws noise may yet err where it was right before.
                     state = torch.cat([result[alive].flatten(1), logits], 1)
                     done, earlier = done | (state == earlier).all(1), state
                 if done.any():
@@ -116,19 +138,18 @@ class PGD:
         """Move `current` one step, in place. Returns each chunk's logits from before the step."""
         seen = []
         for rows in chunks(len(current), chunk):
-            with torch.enable_grad():
-                point = current[rows].detach().requires_grad_()
-                logits = network(point)
-                gradient = _gradient(loss(logits, target[rows]).sum(), point)
-            moved = point.detach().add(self.threat.direction(gradient), alpha=self.step_size)
-            current[rows] = self.threat.project(moved, images[rows])
-            seen.append(logits.detach().clone())
+            gradient, logits = input_gradient(network, current[rows], loss, target[rows])
+            seen.append(logits.clone())
+            current[rows] = self.threat.ascend(current[rows], gradient, images[rows], self.step_size)
         return seen
 
 
-def misclassified(logits: Tensor, labels: Tensor) -> Tensor:
-    """NaN logits are no right answer, though argmax picks a class for them."""
-    return (logits.argmax(1) != labels) | logits.isnan().any(1)
+@torch.enable_grad()
+def input_gradient(network: Network, point: Tensor, loss: Loss, target: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradient of each image's loss at `point` (N, C, H, W), with 0 in place of NaN, and the logits there."""
+    point = point.detach().requires_grad_()
+    logits = network(point)
+    return _gradient(loss(logits, target).sum(), point), logits.detach()
 
 
 def _gradient(loss: Tensor, point: Tensor) -> Tensor:

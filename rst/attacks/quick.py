@@ -6,15 +6,15 @@ from torch import Tensor, nn
 from rst._fast.folding import cache_sized_chunk, fast_eval_forward
 from rst.attacks.freezing import frozen
 from rst.attacks.noise import keyed_draw
-from rst.attacks.pgd import PGD, misclassified
-from rst.attacks.spatial import Grid, Spatial
+from rst.attacks.search import misclassified
+from rst.attacks.spatial import Spatial
 from rst.attacks.threats import Ball
 
 
 def quick_outcomes(
     model: nn.Module, images: Tensor, labels: Tensor, image_ids: Tensor, threat: Ball | Spatial, steps: int
 ) -> Tensor:
-    """(N, 2): right when clean, and right under one PGD run of `steps` or on a 3 × 3 × 3 grid."""
+    """(N, 2): right when clean, and right under the threat's short attack of `steps`."""
     with torch.inference_mode(False), torch.autocast(images.device.type, enabled=False), frozen(model):
         # Copies, since tensors that were made in inference mode cannot take part in autograd.
         images, labels = images.to(next(model.parameters()).dtype).clone(), labels.clone()
@@ -23,10 +23,6 @@ def quick_outcomes(
             right = ~misclassified(network(images), labels)
         images, labels = images[right], labels[right]
         robust = right.clone()
-        if isinstance(threat, Spatial):
-            found = Grid(threat, 3, 3).find_errors(network, images, labels)
-        else:
-            start = threat.sample(images, keyed_draw(0, image_ids[right], 0))
-            found = PGD.for_evaluation(threat, steps).find_errors(network, images, labels, start, chunk=chunk)
+        found = threat.find_errors(network, images, labels, keyed_draw(0, image_ids[right], 0), steps, chunk=chunk)
         robust[right] = ~found.broken
         return torch.stack([right, robust], 1)

@@ -2,23 +2,31 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rst.attacks.pgd import misclassified
-from rst.attacks.search import Found, Loss, Network, chunks
+from rst.attacks.noise import Draw
+from rst.attacks.search import BaseSearch, Found, Loss, Network, chunks, misclassified
+from rst.attacks.threats import BaseThreat
 from rst.errors import RstError
 
 
 @dataclass(frozen=True)
-class Spatial:
+class Spatial(BaseThreat):
     """A rotation by up to `max_angle` degrees and a shift by up to `max_shift` of the side along each axis."""
 
     max_angle: float = 30.0
     max_shift: float = 0.1071
+
+    norm: ClassVar[None] = None
+    default_search: ClassVar[str] = "worst_of"
+    default_suite: ClassVar[str] = "grid"
+    largest_scale: ClassVar[float] = 1
+    replayable: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not (0 <= self.max_angle <= 180 and 0 <= self.max_shift < 1):
@@ -45,18 +53,49 @@ class Spatial:
         noise = 2 * torch.rand(len(images), 3, device=images.device, dtype=images.dtype) - 1
         return self.transform(images, noise[:, 0] * self.max_angle, noise[:, 1:] * self.max_shift)
 
+    def scaled(self, factor: float) -> "Spatial":
+        return replace(self, max_angle=self.max_angle * factor, max_shift=self.max_shift * factor)
+
+    def find_errors(
+        self,
+        network: Network,
+        images: Tensor,
+        labels: Tensor,
+        draw: Draw,
+        steps: int,
+        relative_step: float | None = None,
+        chunk: int | None = None,
+    ) -> Found:
+        """A short attack: a grid of 3 × 3 × 3 points, which needs neither noise nor steps."""
+        return Grid(self, 3, 3).find_errors(network, images, labels, chunk=chunk or 256)
+
 
 @dataclass(frozen=True)
-class WorstOf:
+class WorstOf(BaseSearch):
     """Of `tries` draws, a misclassified one if there is one, else the highest loss. One try is random augmentation."""
 
     threat: Spatial
     tries: int = 10
 
+    options, threats, replayable = ("tries",), (Spatial,), True
+
+    def __post_init__(self) -> None:
+        if self.tries < 1:
+            raise RstError(f"WorstOf needs tries ≥ 1, not {self.tries}.")
+
+    @property
+    def label(self) -> str:
+        return f"the worst of {self.tries} draws" if self.tries > 1 else "one random draw"
+
+    @property
+    def passes(self) -> int:
+        return self.tries if self.tries > 1 else 0
+
     @torch.no_grad()
     def perturb(
         self, network: Network, images: Tensor, labels: Tensor, *, loss: Loss, target: Tensor, chunk: int | None = None
     ) -> Tensor:
+        self.threat.check_images(images)
         candidates = torch.stack([self.threat.sample(images) for _ in range(self.tries)])
         if self.tries > 1:
             logits = [torch.cat([network(draw[rows]) for rows in chunks(len(images), chunk)]) for draw in candidates]
@@ -92,7 +131,8 @@ class Grid:
         chunk: int = 256,
         on_points: Callable[[int], object] | None = None,
     ) -> Found:
-        """Broken images drop out, and the fewer are left, the more points each gets in one pass."""
+        """Broken images drop out. Each pass tries as many points on the remaining ones as fit into `chunk`."""
+        self.threat.check_images(images)
         points = self.points().to(images)
         broken = torch.zeros(len(images), dtype=torch.bool, device=images.device)
         perturbed = images.clone()

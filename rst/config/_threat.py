@@ -1,18 +1,35 @@
-"""The keys of the threat, and of the attack that training uses within it."""
+"""The keys of the threat, and of the attack that training uses within it; and how a threat is written for readers."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, model_validator
 
 from rst.config._keys import IF_TAKEN, key
-from rst.config._schema import NonNegative, Positive, PositiveCount, Section
+from rst.config._schema import NonNegative, Positive, PositiveCount, Section, flatten
 
 
-class Threat(Section):
-    name: Literal["linf", "l2", "spatial"] = key("linf", "set by threat=NAME")
+class _Choice(Section):
+    """A section whose `name` picks one of our classes, unless `_target_` names a user's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_a_target_custom(cls, values: Any) -> Any:
+        """So that no folder, table or published figure takes a user's class for the one of ours that it replaced."""
+        if not isinstance(values, dict):
+            return values
+        if values.get("name") == "custom" and not values.get("_target_"):
+            raise ValueError("{0}=custom needs {0}._target_".format(cls.__name__.lower()))
+        return values | {"name": "custom"} if values.get("_target_") else values
+
+
+class Threat(_Choice):
+    name: Literal["linf", "l2", "spatial", "custom"] = key("linf", "set by threat=NAME")
     epsilon: NonNegative | None = key(8 / 255, "the radius, for pixels in [0, 1], such as 8/255")
     max_angle: Annotated[NonNegative, Field(le=180)] | None = key(None, "threat=spatial: in degrees")
     max_shift: Annotated[NonNegative, Field(lt=1)] | None = key(None, "threat=spatial: a share of the side")
+    target: str | None = key(None, "the import path of your subclass of rst.attacks.Ball", alias="_target_")
+    arguments: dict[str, Any] | None = key(None, "for your threat, as +threat.arguments.KEY=VALUE")
 
     @model_validator(mode="after")
     def _check_size(self) -> "Threat":
@@ -25,7 +42,17 @@ class Threat(Section):
                 f"threat.epsilon={self.epsilon:g} covers every image, since pixels lie in [0, 1]. "
                 f"For {self.epsilon:g} grey levels, write threat.epsilon={self.epsilon:g}/255"
             )
+        if self.arguments and self.target is None:
+            raise ValueError(f"threat={self.name} takes no threat.arguments: they are for threat._target_")
         return self
+
+    @property
+    def default_suite(self) -> Literal["pgd", "grid"]:
+        return "grid" if self.name == "spatial" else "pgd"
+
+    def plain(self) -> dict[str, Any]:
+        """As files store it: `_target_` and `arguments` appear only for a user's threat."""
+        return self.model_dump(by_alias=True, exclude=None if self.target else {"target", "arguments"})
 
     def check_step(self, name: str, size: float | None) -> None:
         """Refuse a step size, given under the key `name`, that was meant in grey levels."""
@@ -33,9 +60,57 @@ class Threat(Section):
             raise ValueError(f"{name}={size:g} is on a scale of 0 to 1: write {size:g}/255")
 
 
-class Attack(Section):
-    steps: PositiveCount = key(10, "gradient steps", IF_TAKEN)
+class Attack(_Choice):
+    name: Literal["pgd", "custom"] = key("pgd", "set by attack=NAME; pgd is worst-of-k under threat=spatial")
+    steps: Annotated[PositiveCount, Field(le=10_000)] = key(10, "gradient steps", IF_TAKEN)
     step_size: Positive | None = key(None, "by default 0.007 for the paper's attack, else 2.5 ε / steps", IF_TAKEN)
     start: Literal["gaussian", "uniform"] = key("gaussian", "gaussian (tiny) or uniform (over the ball)", IF_TAKEN)
     batch_statistics: bool = key(False, "attack in train mode, with BatchNorm's running statistics held")
-    tries: PositiveCount = key(10, "threat=spatial: draws for each image", IF_TAKEN)
+    tries: Annotated[PositiveCount, Field(le=1000)] = key(10, "threat=spatial: draws for each image", IF_TAKEN)
+    target: str | None = key(None, "the import path of your search", alias="_target_")
+    arguments: dict[str, Any] = key({}, "for your search, as +attack.arguments.KEY=VALUE")
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> "Attack":
+        if self.arguments and self.target is None:
+            raise ValueError(f"attack={self.name} takes no attack.arguments: they are for attack._target_")
+        return self
+
+
+class ThreatText(NamedTuple):
+    kind: str
+    """Without the size, such as ℓ∞."""
+    label: str
+    """Such as ℓ∞ ε = 8/255."""
+    slug: str
+    """For a folder's name, such as linf8: ℓ∞ radii are in 255ths."""
+    axis: tuple[str, int, str]
+    """For a curve over the threat's size: the points' key, the factor for its values, and the axis's label."""
+
+
+def threat_text(values: Mapping[str, Any]) -> ThreatText:
+    """From a report's `threat`, from `Threat.plain()`, or from a run's flat settings with their `threat.*` keys."""
+    values = flatten(values)
+    if "name" not in values:
+        given = {name.removeprefix("threat."): value for name, value in values.items() if name.startswith("threat.")}
+        values = Threat().plain() | given
+    name, epsilon = values["name"], values.get("epsilon")
+    if epsilon is None and values.get("max_angle") is not None:
+        label = f"rotations to {_exact(values['max_angle'])}° and shifts to {_exact(values['max_shift'])}"
+        return ThreatText(name, label, name, ("scale", 1, "share of the largest rotation and shift"))
+    kind = values.get("_target_") or {"linf": "ℓ∞", "l2": "ℓ2", "l1": "ℓ1"}.get(name, name)
+    if epsilon is None:
+        return ThreatText(kind, kind, name, ("scale", 1, "share of the threat"))
+    if name == "linf":
+        levels = round(epsilon * 255, 2)
+        radius = f"{levels:g}/255" if epsilon and levels / 255 == epsilon else _exact(epsilon)
+        return ThreatText(kind, f"ℓ∞ ε = {radius}", f"linf{epsilon * 255:.3g}", ("epsilon", 255, "ℓ∞ radius ε × 255"))
+    rest = {key: value for key, value in values.items() if key not in {*Threat.model_fields, "_target_"}}
+    others = "".join(f", {key.removeprefix('arguments.')} = {value}" for key, value in rest.items())
+    label = f"{kind} ε = {_exact(epsilon)}{others}"
+    return ThreatText(kind, label, f"{name}_{epsilon:g}", ("epsilon", 1, f"{kind} radius ε"))
+
+
+def _exact(number: float) -> str:
+    """Not rounded, since tables tell threats apart by their labels."""
+    return str(number).removesuffix(".0")
