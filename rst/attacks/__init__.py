@@ -1,5 +1,6 @@
 """Threats (the sets that an adversary may move in) and searches (how it looks in them). Plain torch."""
 
+from rst.attacks.fgsm import FGSM, NFGSM
 from rst.attacks.freezing import frozen
 from rst.attacks.losses import cross_entropy, kl_divergence
 from rst.attacks.pgd import PGD
@@ -10,7 +11,9 @@ from rst.attacks.threats import L2, Ball, Linf
 Threat = Ball | Spatial
 
 __all__ = [
+    "FGSM",
     "L2",
+    "NFGSM",
     "PGD",
     "Ball",
     "BaseSearch",

@@ -6,14 +6,15 @@ from typing import Any
 
 from rst import config
 from rst._runtime.targets import locate
+from rst.attacks.fgsm import FGSM, NFGSM
 from rst.attacks.pgd import PGD
-from rst.attacks.search import Search
+from rst.attacks.search import Search, traits
 from rst.attacks.spatial import Spatial, WorstOf
 from rst.attacks.threats import L2, Ball, Linf
 from rst.errors import RstError
 
 _THREATS: dict[str, type[Ball | Spatial]] = {"linf": Linf, "l2": L2, "spatial": Spatial}
-_SEARCHES: dict[str, type] = {"pgd": PGD, "worst_of": WorstOf}
+_SEARCHES: dict[str, type] = {"pgd": PGD, "worst_of": WorstOf, "fgsm": FGSM, "nfgsm": NFGSM}
 
 
 def threat_from_config(threat: config.Threat) -> Ball | Spatial:
@@ -39,6 +40,8 @@ def search_from_config(attack: config.Attack, threat: config.Threat) -> Search:
     search = _construct("attack", attack, getattr(kind, "from_options", kind), within, **options)
     if not callable(getattr(search, "perturb", None)):
         raise RstError(f"{chosen} has no method `perturb`. Subclass rst.attacks.BaseSearch.")
+    if attack.ramp and not traits(search).ramps:
+        raise RstError(f"attack.ramp needs a search whose `perturb` takes `scale`, and that of {chosen} does not.")
     return search
 
 

@@ -1,7 +1,7 @@
 """Projected gradient descent (Madry et al. 2018). Training and evaluation share its step."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rst.attacks.losses import cross_entropy
 from rst.attacks.noise import global_draw
-from rst.attacks.search import BaseSearch, Found, Loss, Network, chunks, misclassified
+from rst.attacks.search import BaseSearch, Found, Loss, Network, chunks, misclassified, ramped
 from rst.attacks.threats import Ball, Linf
 from rst.errors import RstError
 
@@ -18,6 +18,8 @@ _PAPER_RADII = (1 / 255, 2 / 255, 3 / 255, 4 / 255, 8 / 255, 0.0039, 0.0078, 0.0
 # Steps of a fixed size often end up visiting the same 1, 2 or 4 points in turn. Comparing iterates that lie this many
 # steps apart finds all three kinds of cycle.
 _PERIOD = 4
+# After a collapse, training takes the next of these numbers of steps. No published run with 5 has collapsed.
+_STEPS_AFTER_COLLAPSE = (2, 3, 5)
 
 
 def _has_paper_radius(threat: Ball) -> bool:
@@ -30,8 +32,10 @@ class PGD(BaseSearch):
     steps: int
     step_size: float
     start: Literal["gaussian", "uniform"] = "gaussian"
+    cheap: bool = field(default=False, kw_only=True)
+    """Whether training should guard against catastrophic overfitting."""
 
-    options, threats, replayable = ("steps", "step_size", "start"), (Ball,), True
+    options, threats, replayable = ("steps", "step_size", "relative_step", "start"), (Ball,), True
 
     def __post_init__(self) -> None:
         if self.steps < 1 or not self.step_size >= 0:
@@ -60,10 +64,30 @@ class PGD(BaseSearch):
 
     @classmethod
     def from_options(
-        cls, threat: Ball, steps: int, start: Literal["gaussian", "uniform"], step_size: float | None = None, **own: Any
+        cls,
+        threat: Ball,
+        steps: int,
+        start: Literal["gaussian", "uniform"],
+        step_size: float | None = None,
+        relative_step: float | None = None,
+        **own: Any,
     ) -> "PGD":
         """From the `attack.*` keys. `own` has the arguments of a user's subclass."""
+        if relative_step is not None:
+            step_size, own = relative_step * threat.epsilon, {"cheap": steps < _STEPS_AFTER_COLLAPSE[-1], **own}
         return cls(threat, steps, PGD.for_training(threat, steps, step_size, start).step_size, start, **own)
+
+    @staticmethod
+    def after_collapse(threat: Ball, steps: int) -> "PGD | None":
+        """What follows an attack of `steps`: 2 steps of 0.75ε, then 3 and then 5 of 0.5ε, from a uniform start."""
+        more = next((each for each in _STEPS_AFTER_COLLAPSE if each > steps), None)
+        return None if more is None else PGD.from_options(threat, more, "uniform", None, max(0.5, 1.5 / more))
+
+    @property
+    def stronger(self) -> "PGD | None":
+        more = self.after_collapse(self.threat, self.steps)
+        # A copy of `self`, so that a user's subclass stays what runs.
+        return more and replace(self, **vars(more))
 
     @property
     def label(self) -> str:
@@ -80,13 +104,22 @@ class PGD(BaseSearch):
         return images + 0.001 * torch.randn_like(images)
 
     def perturb(
-        self, network: Network, images: Tensor, labels: Tensor, *, loss: Loss, target: Tensor, chunk: int | None = None
+        self,
+        network: Network,
+        images: Tensor,
+        labels: Tensor,
+        *,
+        loss: Loss,
+        target: Tensor,
+        chunk: int | None = None,
+        scale: Tensor | None = None,
     ) -> Tensor:
         """The last iterate. Nothing here waits for the device."""
         self.threat.check_images(images)
-        current = self.first_iterate(images).detach().clone()
+        search = self if scale is None else self._ramped(scale)
+        current = search.first_iterate(images).detach().clone()
         for _ in range(self.steps):
-            self._advance(network, current, images, loss, target, chunk)
+            search._advance(network, current, images, loss, target, chunk)
         return current
 
     def find_errors(
@@ -131,6 +164,11 @@ class PGD(BaseSearch):
             if on_step and steps_left:
                 on_step()
         return Found(broken, result)
+
+    def _ramped(self, scale: Tensor) -> "PGD":
+        search = ramped(self, scale, "step_size")
+        vars(search)["threat"] = ramped(self.threat, scale, "epsilon")
+        return search
 
     def _advance(
         self, network: Network, current: Tensor, images: Tensor, loss: Loss, target: Tensor, chunk: int | None

@@ -1,9 +1,10 @@
 """What all searches have in common."""
 
+import copy
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,8 @@ from rst.errors import RstError
 
 if TYPE_CHECKING:
     from rst.attacks import Threat
+
+T = TypeVar("T")
 
 Network = Callable[[Tensor], Tensor]
 """Images (N, C, H, W) in [0, 1] to logits (N, K)."""
@@ -102,6 +105,18 @@ def traits(search: Search | None) -> Traits:
     declared["replayable"] = all(vars(type(part)).get("replayable", False) for part in parts)
     declared["ramps"] = "scale" in inspect.signature(search.perturb).parameters
     return Traits(**{"label": type(search).__name__, **declared})
+
+
+def ramped(original: T, scale: Tensor | float | None, *sizes: str) -> T:
+    """A copy of a frozen dataclass with the fields `sizes` multiplied by `scale`, or the original if that is None.
+
+    Unlike `dataclasses.replace` it skips the class's checks, which would wait for the device to compare a tensor.
+    """
+    if scale is None:
+        return original
+    changed = copy.copy(original)
+    vars(changed).update({name: getattr(original, name) * scale for name in sizes})
+    return changed
 
 
 def misclassified(logits: Tensor, labels: Tensor) -> Tensor:

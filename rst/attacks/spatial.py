@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rst.attacks.noise import Draw
-from rst.attacks.search import BaseSearch, Found, Loss, Network, chunks, misclassified
+from rst.attacks.search import BaseSearch, Found, Loss, Network, chunks, misclassified, ramped
 from rst.attacks.threats import BaseThreat
 from rst.errors import RstError
 
@@ -93,10 +93,19 @@ class WorstOf(BaseSearch):
 
     @torch.no_grad()
     def perturb(
-        self, network: Network, images: Tensor, labels: Tensor, *, loss: Loss, target: Tensor, chunk: int | None = None
+        self,
+        network: Network,
+        images: Tensor,
+        labels: Tensor,
+        *,
+        loss: Loss,
+        target: Tensor,
+        chunk: int | None = None,
+        scale: Tensor | None = None,
     ) -> Tensor:
         self.threat.check_images(images)
-        candidates = torch.stack([self.threat.sample(images) for _ in range(self.tries)])
+        threat = ramped(self.threat, scale, "max_angle", "max_shift")
+        candidates = torch.stack([threat.sample(images) for _ in range(self.tries)])
         if self.tries > 1:
             logits = [torch.cat([network(draw[rows]) for rows in chunks(len(images), chunk)]) for draw in candidates]
             losses = torch.stack([loss(each, target) for each in logits])

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field, model_validator
 
 from rst.config._keys import IF_TAKEN, key
-from rst.config._schema import NonNegative, Positive, PositiveCount, Section, flatten
+from rst.config._schema import NonNegative, Positive, PositiveCount, Section, Share, flatten
 
 
 class _Choice(Section):
@@ -61,9 +61,18 @@ class Threat(_Choice):
 
 
 class Attack(_Choice):
-    name: Literal["pgd", "custom"] = key("pgd", "set by attack=NAME; pgd is worst-of-k under threat=spatial")
+    name: Literal["pgd", "fgsm", "nfgsm", "custom"] = key(
+        "pgd", "set by attack=NAME; pgd is worst-of-k under threat=spatial"
+    )
     steps: Annotated[PositiveCount, Field(le=10_000)] = key(10, "gradient steps", IF_TAKEN)
     step_size: Positive | None = key(None, "by default 0.007 for the paper's attack, else 2.5 ε / steps", IF_TAKEN)
+    relative_step: Annotated[Positive, Field(le=100)] | None = key(
+        None, "the step as a multiple of ε; by default 1.25 for fgsm and 1 for nfgsm", IF_TAKEN
+    )
+    noise: Annotated[NonNegative, Field(le=100)] | None = key(
+        None, "the uniform start's radius as a multiple of ε; by default 1 for fgsm and 2 for nfgsm", IF_TAKEN
+    )
+    ramp: Share = key(0, "the share of the training steps over which the radius grows from 0")
     start: Literal["gaussian", "uniform"] = key("gaussian", "gaussian (tiny) or uniform (over the ball)", IF_TAKEN)
     batch_statistics: bool = key(False, "attack in train mode, with BatchNorm's running statistics held")
     tries: Annotated[PositiveCount, Field(le=1000)] = key(10, "threat=spatial: draws for each image", IF_TAKEN)
@@ -74,6 +83,8 @@ class Attack(_Choice):
     def _check_combinations(self) -> "Attack":
         if self.arguments and self.target is None:
             raise ValueError(f"attack={self.name} takes no attack.arguments: they are for attack._target_")
+        if self.step_size is not None and self.relative_step is not None:
+            raise ValueError("attack.step_size and attack.relative_step both set the step: set one of them to null")
         return self
 
 
