@@ -1,133 +1,151 @@
-"""A Wide ResNet in eval mode as a function of its input alone, for attacks that call it many times."""
+"""A residual network in eval mode as a function of its input alone, for attacks that call it many times.
 
-from collections.abc import Callable
+In eval mode a BatchNorm is a fixed scale and shift. One that follows a convolution is merged ("folded") into that
+convolution's weights, which saves a pass over the activations in each direction.
+"""
+
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rst._fast import winograd
-from rst.models.wide_resnet import Activation, Block, WideResNet, activate, pad_right_and_bottom
+from rst._fast.forward import chunk_size as cache_sized_chunk  # noqa: F401 (old spelling)
+from rst._fast.forward import eval_forward as fast_eval_forward  # noqa: F401 (old spelling)
+from rst._fast.forward import run_form as run_folded  # noqa: F401 (old spelling)
+
+Activation = Literal["relu", "silu"]
 
 # Transformed kernels take four times the memory of the weights.
 _MAX_WINOGRAD_PARAMETERS = 100_000_000
 
 
-class _Affine(NamedTuple):
+def activate(features: Tensor, activation: Activation) -> Tensor:
+    return F.relu(features, inplace=True) if activation == "relu" else F.silu(features)
+
+
+def pad_right_and_bottom(features: Tensor) -> Tensor:
+    """TensorFlow's SAME padding for a 3×3 convolution of stride 2: one-sided where the size is even."""
+    return F.pad(features, (features.shape[3] % 2, 1, features.shape[2] % 2, 1))
+
+
+class Affine(NamedTuple):
     scale: Tensor
     shift: Tensor
 
 
-class _Convolution(NamedTuple):
+class Convolution(NamedTuple):
     weight: Tensor
     bias: Tensor | None
     stride: int
     padding: int
-    transformed: Tensor | None
-
-
-class _FoldedBlock(NamedTuple):
-    entry: _Affine
-    first: _Convolution
-    second: _Convolution
-    shortcut: _Convolution | None
     one_sided: bool
+    transformed: Tensor | None
+    """The kernel as Winograd's method takes it, where that method is used."""
+
+
+class FoldedBlock(NamedTuple):
+    """Convolutions with activations between them, added to the input or to a shortcut's convolution of it."""
+
+    entry: Affine | None
+    """A pre-activation block normalises and activates first. A block without this activates its sum."""
+    convolutions: list[Convolution]
+    shortcut: Convolution | None
+    shortcut_reads_input: bool
 
 
 class Folded(NamedTuple):
     standardize: nn.Module
-    stem: Tensor
-    blocks: list[_FoldedBlock]
-    exit: _Affine
+    stem: Convolution
+    blocks: list[FoldedBlock]
+    exit: Affine | None
     head: Tensor
-    head_bias: Tensor
+    head_bias: Tensor | None
     activation: Activation
 
 
-@torch.no_grad()
-def fold(model: WideResNet, dtype: torch.dtype) -> Folded:
-    """Cast the weights once, and merge each block's second BatchNorm into its first convolution."""
-    may_transform = (
-        model.fc.weight.is_cpu
-        and winograd.suits_this_cpu()
-        and dtype in (torch.float32, torch.float64)
-        and sum(parameter.numel() for parameter in model.parameters()) <= _MAX_WINOGRAD_PARAMETERS
-    )
+class Folding:
+    """Turns the layers of one network into the parts above, with their weights cast to `dtype` once."""
 
-    def kernel(weight: Tensor) -> Tensor:
-        return weight.detach().to(dtype, memory_format=torch.channels_last)
-
-    def elementwise(layer: nn.BatchNorm2d) -> _Affine:
-        return _Affine(*(part.to(dtype).view(-1, 1, 1) for part in _affine(layer)))
-
-    def convolution(layer: nn.Conv2d, then: _Affine | None = None) -> _Convolution:
-        weight = kernel(layer.weight if then is None else layer.weight * then.scale.view(-1, 1, 1, 1))
-        stride, padding = layer.stride[0], int(layer.padding[0])
-        transformed = winograd.transform_kernel(weight) if may_transform and stride == padding == 1 else None
-        return _Convolution(weight, None if then is None else then.shift.to(dtype), stride, padding, transformed)
-
-    def folded(block: Block) -> _FoldedBlock:
-        return _FoldedBlock(
-            elementwise(block.bn1),
-            convolution(block.conv1, _affine(block.bn2)),
-            convolution(block.conv2),
-            None if block.convShortcut is None else convolution(block.convShortcut),
-            block.one_sided,
+    def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
+        self._dtype = dtype
+        self._may_transform = (
+            next(network.parameters()).is_cpu
+            and winograd.suits_this_cpu()
+            and dtype in (torch.float32, torch.float64)
+            and sum(parameter.numel() for parameter in network.parameters()) <= _MAX_WINOGRAD_PARAMETERS
         )
 
-    blocks = [folded(module) for module in model.modules() if isinstance(module, Block)]
-    head = (model.fc.weight.detach(), model.fc.bias.detach())
-    return Folded(
-        model.standardize, kernel(model.conv1.weight), blocks, elementwise(model.bn1), *head, model.activation
-    )
+    def affine(self, layer: nn.BatchNorm2d) -> Affine:
+        return Affine(*(part.to(self._dtype).view(-1, 1, 1) for part in _scale_and_shift(layer)))
+
+    def convolution(
+        self, layer: nn.Conv2d, then: nn.BatchNorm2d | None = None, *, one_sided: bool = False
+    ) -> Convolution:
+        """`layer`, which has no bias, followed by `then`."""
+        weight, bias = layer.weight.detach(), None
+        if then is not None:
+            scale, shift = _scale_and_shift(then)
+            weight, bias = weight * scale.view(-1, 1, 1, 1), shift.to(self._dtype)
+        weight = weight.to(self._dtype, memory_format=torch.channels_last)
+        stride, padding = layer.stride[0], int(layer.padding[0])
+        transformed = winograd.transform_kernel(weight) if self._may_transform and stride == padding == 1 else None
+        return Convolution(weight, bias, stride, padding, one_sided, transformed)
+
+    def network(
+        self,
+        standardize: nn.Module,
+        stem: Convolution,
+        blocks: Sequence[FoldedBlock],
+        exit: nn.BatchNorm2d | None,
+        head: nn.Linear,
+        activation: Activation,
+    ) -> Callable[[Tensor], Tensor]:
+        last, bias = None if exit is None else self.affine(exit), None if head.bias is None else head.bias.detach()
+        return partial(_run, Folded(standardize, stem, list(blocks), last, head.weight.detach(), bias, activation))
 
 
-def run_folded(net: Folded, images: Tensor) -> Tensor:
+def _run(net: Folded, images: Tensor) -> Tensor:
     with torch.autocast(images.device.type, enabled=False):
-        features = F.conv2d(net.standardize(images).to(net.stem.dtype), net.stem, padding=1)
+        features = _convolve(net.stem, net.standardize(images).to(net.stem.weight.dtype))
+        if net.blocks[0].entry is None:
+            features = activate(features, net.activation)
         for block in net.blocks:
-            activated = activate(torch.addcmul(block.entry.shift, features, block.entry.scale), net.activation)
-            if block.shortcut is not None:
-                activated = activated.contiguous(memory_format=torch.channels_last)
-            hidden = _convolve(block.first, pad_right_and_bottom(activated) if block.one_sided else activated)
-            skip = features if block.shortcut is None else _convolve(block.shortcut, activated)
-            features = _convolve(block.second, activate(hidden, net.activation)).add_(skip)
-        activated = activate(torch.addcmul(net.exit.shift, features, net.exit.scale), net.activation)
+            features = _run_block(block, features, net.activation)
+        if net.exit is not None:
+            features = activate(torch.addcmul(net.exit.shift, features, net.exit.scale), net.activation)
         # Permuted, or the gradient would come back channels-first and stay so through the last group.
-        pooled = activated.permute(0, 2, 3, 1).mean((1, 2), dtype=net.head.dtype)
+        pooled = features.permute(0, 2, 3, 1).mean((1, 2), dtype=net.head.dtype)
         return F.linear(pooled, net.head, net.head_bias)
 
 
-def fast_eval_forward(
-    model: nn.Module, run: Callable[[Folded, Tensor], Tensor] = run_folded
-) -> Callable[[Tensor], Tensor]:
-    """What a frozen `model` computes in eval mode, at autocast's precision, until its weights next change."""
-    if type(model) is not WideResNet:
-        # Contiguous, since a user's network may call .view(), which channels-last tensors refuse.
-        return lambda images: model(images.contiguous())
-    weight = model.fc.weight
-    kind = weight.device.type
-    dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
-    return partial(run, fold(model, dtype))
+def _run_block(block: FoldedBlock, features: Tensor, activation: Activation) -> Tensor:
+    entered = features
+    if block.entry is not None:
+        entered = activate(torch.addcmul(block.entry.shift, features, block.entry.scale), activation)
+    if block.shortcut is not None:
+        # Winograd's convolutions leave another layout behind. Two layers read this tensor, so convert it once.
+        entered = entered.contiguous(memory_format=torch.channels_last)
+    hidden = _convolve(block.convolutions[0], entered)
+    if block.shortcut is not None:
+        features = _convolve(block.shortcut, features if block.shortcut_reads_input else entered)
+    for layer in block.convolutions[1:]:
+        hidden = _convolve(layer, activate(hidden, activation))
+    total = hidden.add_(features)
+    return activate(total, activation) if block.entry is None else total
 
 
-def _convolve(layer: _Convolution, features: Tensor) -> Tensor:
-    if layer.transformed is None or not winograd.pays(features):
-        return F.conv2d(features, layer.weight, layer.bias, layer.stride, layer.padding)
-    return winograd.convolve(features, layer.transformed, layer.bias, False)
+def _convolve(layer: Convolution, features: Tensor) -> Tensor:
+    if layer.transformed is not None and winograd.pays(features):
+        return winograd.convolve(features, layer.transformed, layer.bias, False)
+    padded = pad_right_and_bottom(features) if layer.one_sided else features
+    return F.conv2d(padded, layer.weight, layer.bias, layer.stride, layer.padding)
 
 
-def _affine(layer: nn.BatchNorm2d) -> _Affine:
+def _scale_and_shift(layer: nn.BatchNorm2d) -> Affine:
     assert layer.running_mean is not None and layer.running_var is not None
     scale = layer.weight * (layer.running_var + layer.eps).rsqrt()
-    return _Affine(scale, layer.bias - layer.running_mean * scale)
-
-
-def cache_sized_chunk(model: nn.Module, images: Tensor) -> int | None:
-    """How many images keep a layer's activations within a CPU's cache; None where splitting gains nothing."""
-    if type(model) is not WideResNet or images.device.type != "cpu":
-        return None
-    widest = model.fc.in_features // 4 * images.shape[2] * images.shape[3]
-    return max(16, 2**20 // widest)
+    return Affine(scale, layer.bias - layer.running_mean * scale)

@@ -11,16 +11,19 @@ from rst.config._training import TeacherSchedule
 
 
 class Model(Section):
+    architecture: str = key("wrn", "set by model=NAME", IF_TAKEN)
     depth: Annotated[Integer, Field(le=1000)] = key(28, "of a Wide ResNet: 10, 16, 22, 28, …", IF_TAKEN)
     width: Annotated[PositiveCount, Field(le=64)] = key(10, "of a Wide ResNet", IF_TAKEN)
     lineage: Literal["trades", "deepmind"] = key("trades", "trades (ReLU) or deepmind (SiLU)", IF_TAKEN)
+    activation: Literal["relu", "silu"] | None = key(None, "relu or silu; by default the lineage's", IF_TAKEN)
+    stem: Literal["plain", "strided"] = key("plain", "strided halves the image first: a quarter of the work", IF_TAKEN)
     normalize: bool = key(False, "standardise each channel in the first layer")
     target: str | None = key(None, "with model=custom: the import path of your network", alias="_target_")
     arguments: dict[str, Any] = key({}, "for your network, as +model.arguments.KEY=VALUE")
 
     @model_validator(mode="after")
     def _check_depth(self) -> "Model":
-        if self.depth < 10 or self.depth % 6 != 4:
+        if self.architecture == "wrn" and (self.depth < 10 or self.depth % 6 != 4):
             raise ValueError(f"model.depth={self.depth}: a Wide ResNet's depth is 10, 16, 22, 28, …")
         return self
 

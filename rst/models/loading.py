@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rst._runtime.storage import check_format
 from rst.errors import RstError
-from rst.models.building import build_network
+from rst.models.architectures import build_network
 from rst.models.files import find_checkpoint, read_checkpoint
 from rst.models.importing import Weights, import_weights, read_size, unknown_weight
 from rst.models.saving import FORMAT

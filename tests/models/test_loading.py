@@ -13,7 +13,7 @@ from torch import nn
 import rst
 from rst.errors import RstError
 from rst.models import WideResNet, load_model, save_model
-from rst.models.building import build_network
+from rst.models.architectures import build_network
 from rst.models.loading import load_checkpoint
 
 IMAGES = torch.rand(3, 3, 8, 8, generator=torch.Generator().manual_seed(0))

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from rst._fast import folding, winograd
-from rst._fast.folding import fast_eval_forward, fold, run_folded
+from rst._fast.forward import eval_forward
 from rst.models import WideResNet
 from tests.makers import random_batch, small_network
 
@@ -19,6 +19,7 @@ def with_gradient(function, inputs):
 
 
 def calls_of_winograd(function, inputs):
+    function(inputs)  # the first call also checks the fast form
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile, torch.no_grad():
         function(inputs)
     return sum(event.name == "rst::winograd" for event in profile.events())
@@ -60,7 +61,7 @@ def test_the_operator_tells_the_compiler_the_truth():
 def test_a_wide_network_keeps_its_logits_and_input_gradients(lineage, any_cpu):
     network = small_network(depth=16, width=4, lineage=lineage).double().eval()
     images = random_batch(size=3, side=18, dtype=torch.float64).images
-    forward = fast_eval_forward(network)
+    forward = eval_forward(network)
     assert calls_of_winograd(forward, images) == 6
     torch.testing.assert_close(with_gradient(forward, images), with_gradient(network, images), rtol=0, atol=1e-12)
 
@@ -69,16 +70,15 @@ def test_a_first_call_in_inference_mode_does_not_spoil_later_attacks(any_cpu):
     winograd._transforms.cache_clear()
     network, images = small_network(width=2).double().eval(), random_batch(side=16, dtype=torch.float64).images
     with torch.inference_mode():
-        fast_eval_forward(network)(images)
-    torch.testing.assert_close(with_gradient(fast_eval_forward(network), images), with_gradient(network, images))
+        eval_forward(network)(images)
+    torch.testing.assert_close(with_gradient(eval_forward(network), images), with_gradient(network, images))
 
 
 def test_bfloat16_large_images_and_huge_networks_convolve_directly(monkeypatch, any_cpu):
     network = WideResNet(10, 2).eval()
 
     def calls(dtype=torch.float32, side=32):
-        folded = fold(network, dtype)
-        return calls_of_winograd(lambda images: run_folded(folded, images), torch.rand(1, 3, side, side))
+        return calls_of_winograd(network.fast_form(dtype), torch.rand(1, 3, side, side))
 
     assert (calls(), calls(torch.bfloat16), calls(side=160)) == (1, 0, 0)
     monkeypatch.setattr(folding, "_MAX_WINOGRAD_PARAMETERS", 1000)
@@ -92,4 +92,4 @@ def test_bfloat16_large_images_and_huge_networks_convolve_directly(monkeypatch, 
 def test_only_cpus_with_fast_products_transform(monkeypatch, name, has_mkl, calls):
     monkeypatch.setattr(winograd, "cpu_name", lambda: name)
     monkeypatch.setattr(torch.backends.mkl, "is_available", lambda: has_mkl)
-    assert calls_of_winograd(fast_eval_forward(WideResNet(10, 2).eval()), torch.rand(1, 3, 32, 32)) == calls
+    assert calls_of_winograd(eval_forward(WideResNet(10, 2).eval()), torch.rand(1, 3, 32, 32)) == calls

@@ -1,0 +1,6 @@
+# For short trainings: the stem halves the image, which leaves a quarter of WRN-10-2's arithmetic.
+depth: 10
+width: 2
+stem: strided
+activation: silu
+normalize: true

@@ -1,0 +1,2 @@
+depth: 28
+width: 6
