@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 
 from rst._cli.commands import CONF_DIR, Command
 from rst.config._keys import declared_keys
-from rst.config._schema import Section, flatten
+from rst.config._schema import Section
 
 _FLAGS = """Flags:
   -m                      sweep over every key that has several values, such as seed=0,1,2
