@@ -1,23 +1,53 @@
 """All the data of one run, found and checked before anything trains."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from rst._runtime.seeds import derive_seed
-from rst.config import Schedule, TrainConfig
-from rst.data import Dataset, ImageDataModule, ImageSet, Pool, load_dataset, load_pool, subsample
+from rst._runtime.storage import digest_of
+from rst.config import Data, Schedule, TrainConfig
+from rst.data import Dataset, ImageSet, Pool, load_dataset, load_pool, load_test_set, subsample
+from rst.data.account import Account
 from rst.data.overlap import count_shared
 from rst.data.splits import hold_out
 from rst.errors import NotApplicable, RstError
+
+if TYPE_CHECKING:
+    from rst.data import ImageDataModule
 
 LabelSource = Literal["shipped", "teacher", "none"]
 
 
 @dataclass(frozen=True)
-class Inputs:
+class _Accounted:
+    account: Account = field(default_factory=Account, kw_only=True)
+
+    @property
+    def read(self) -> list[str]:
+        """Lines that say what was read."""
+        return self.account.summary + self.account.notices
+
+    @property
+    def warnings(self) -> list[str]:
+        """Every doubt, to print and to put in the report."""
+        return list(self.account.warnings)
+
+    def check_unchanged(self) -> None:
+        """Raises if a data file has changed since it was read."""
+        self.account.check_unchanged()
+
+
+@dataclass(frozen=True)
+class EvaluationInputs(_Accounted):
+    test: ImageSet
+
+
+@dataclass(frozen=True)
+class Inputs(_Accounted):
     dataset: Dataset
     labelled: ImageSet
     validation: ImageSet | None
@@ -30,8 +60,29 @@ class Inputs:
     """Of a pool from files: its images, and its labels where they are used."""
 
 
+def data_digest(dataset: Dataset) -> str:
+    """What a run stores as `data.digest`."""
+    return digest_of([dataset.train.digest, dataset.test.digest])
+
+
+def gather_test_set(
+    data: Data, cache: Path, trained_digest: str | None = None, model_classes: Sequence[str] | None = None
+) -> EvaluationInputs:
+    """`trained_digest` is the `data.digest` of a training on this data; `model_classes` are a checkpoint's own."""
+    account = Account()
+    options: dict[str, Any] = {"cache_dir": cache, "image_size": data.image_size, "channels": data.channels}
+    test = load_test_set(data.name, data.path, **options)
+    if trained_digest and data.path and data_digest(load_dataset(data.name, data.path, **options)) != trained_digest:
+        account.doubt(f"The data in {data.path} has changed since the training.")
+    return EvaluationInputs(test, account=account)
+
+
 def gather_inputs(config: TrainConfig, cache: Path) -> Inputs:
     _check_pool_settings(config)
+    account = Account()
+    if config.pool.role != "pseudo_labelled":
+        for name in _keys_for_a_teacher(config):
+            account.doubt(f"{name} has no effect, since the run has no teacher.")
     data = config.data
     dataset = load_dataset(data.name, data.path, cache_dir=cache, image_size=data.image_size, channels=data.channels)
     labelled, left_out = subsample(dataset.train, data.subsample, config.seed)
@@ -39,7 +90,7 @@ def gather_inputs(config: TrainConfig, cache: Path) -> Inputs:
     if config.selection.fraction:
         labelled, validation = hold_out(labelled, config.selection.fraction, config.seed)
     if config.pool.role == "unused":
-        return Inputs(dataset, labelled, validation, None, "none", None)
+        return Inputs(dataset, labelled, validation, None, "none", None, account=account)
     if config.pool.name == "heldout":
         pool = left_out
         if not len(pool):
@@ -50,12 +101,15 @@ def gather_inputs(config: TrainConfig, cache: Path) -> Inputs:
     source = _label_source(config, mismatch)
     digest = None if config.pool.name == "heldout" else pool.digest if source == "shipped" else pool.images_digest
     labels = None if mismatch else pool.labels
-    return Inputs(dataset, labelled, validation, pool.without_labels(), source, labels, digest)
+    return Inputs(dataset, labelled, validation, pool.without_labels(), source, labels, digest, account=account)
 
 
 def data_module(
     config: TrainConfig, labelled: ImageSet, pool: Pool | None, schedule: Schedule, role: str
-) -> ImageDataModule:
+) -> "ImageDataModule":
+    # Lightning takes seconds to import, which looking up a finished run should not wait for.
+    from rst.data import ImageDataModule
+
     augmentation: dict[str, Any] = {"crop_padding": config.data.crop_padding, "flip": config.data.flip}
     return ImageDataModule(labelled, pool, schedule=schedule, seed=derive_seed(config.seed, role), **augmentation)
 
@@ -100,9 +154,22 @@ def _no_images_left_out(config: TrainConfig) -> NotApplicable:
     )
 
 
+def _keys_for_a_teacher(config: TrainConfig) -> list[str]:
+    """Those that are set. Budgets set `teacher.schedule` for every experiment, so it says nothing of the user's aim."""
+    pool, teacher = config.pool, config.teacher
+    is_set = {
+        "pool.soft": pool.soft,
+        "pool.min_confidence": pool.min_confidence,
+        "pool.per_class": pool.per_class,
+        "teacher.name": teacher.name != "scratch",
+        "teacher.model": teacher.model,
+        "teacher.checkpoint": teacher.checkpoint,
+    }
+    return [name for name, value in is_set.items() if value]
+
+
 def _needs_teacher(config: TrainConfig) -> bool:
-    filtered = config.pool.min_confidence > 0 or config.pool.per_class is not None
-    return config.teacher.chosen or config.needs_teacher_probabilities or filtered
+    return config.needs_teacher_probabilities or bool(_keys_for_a_teacher(config))
 
 
 def _why_labels_do_not_fit(config: TrainConfig, pool: ImageSet, labelled: ImageSet) -> str | None:
