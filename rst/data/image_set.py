@@ -3,21 +3,26 @@
 import copy
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
+import torch
+from torch.utils import data
 
 from rst._runtime.storage import digest_of
 from rst.data.stores import Labels, Pixels, integers_digest
+from rst.data.torch_datasets import stacked
 from rst.errors import RstError
 
 MAX_CLASSES = 100_000
 UNLABELLED = -1
 
 
-class ImageSet:
+class ImageSet(data.Dataset[tuple[torch.Tensor, int]]):
     """uint8 images (N, H, W, C) in memory or mapped from disk, with labels (N,) if they have any.
 
     Images of shape (N, H, W) have one channel. The images are not copied: leave them unchanged afterwards.
+    As a torch `Dataset` it gives what torchvision's do with `ToTensor`: (C, H, W) in [0, 1], and the label or -1.
     """
 
     def __init__(
@@ -28,6 +33,19 @@ class ImageSet:
     ) -> None:
         pixels = Pixels([_checked_images(images)])
         self._attach(pixels, None if labels is None else Labels.of(_checked_labels(labels, len(pixels))), class_names)
+
+    @classmethod
+    def from_dataset(cls, dataset: Any, class_names: Sequence[str] | None = None) -> "ImageSet":
+        """Read a torch `Dataset` of images, or of (image, label) pairs, once and into memory.
+
+        An image is a PIL image, a tensor (C, H, W) or an array (H, W, C), of uint8 or of floats in [0, 1]. Leave out
+        random transforms, whose one draw would stay. `class_names` defaults to the data set's `classes`.
+        """
+        images, labels = stacked(dataset)
+        names = getattr(dataset, "classes", None) if class_names is None else class_names
+        if labels is None or all(label == UNLABELLED for label in labels):
+            return cls(images, None, class_names)
+        return cls(images, labels, names)
 
     @classmethod
     def _from_stores(cls, pixels: Pixels, labels: Labels | None, class_names: Sequence[str] | None) -> "ImageSet":
@@ -48,6 +66,11 @@ class ImageSet:
 
     def __len__(self) -> int:
         return len(self._pixels if self._rows is None else self._rows)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        row = range(len(self))[index]
+        image = torch.from_numpy(self.take(np.array([row]))[0]).permute(2, 0, 1).contiguous()
+        return image / 255, UNLABELLED if self.labels is None else int(self.labels[row])
 
     def __repr__(self) -> str:
         labels = "no labels" if self._labels is None else f"{self.num_classes} classes"
