@@ -1,11 +1,16 @@
 """The keys of the labelled data and of the pool."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from rst.config._keys import key
 from rst.config._schema import Count, Number, PositiveCount, Section, Share, UserPath
+
+
+def _as_list(value: Any) -> Any:
+    """`data.augment=cutout` means `[cutout]`, and `null` means none."""
+    return () if value is None else (value,) if isinstance(value, str) else value
 
 
 class Data(Section):
@@ -19,6 +24,11 @@ class Data(Section):
     channels: Literal[1, 3] | None = key(None, "convert images to grey (1) or colour (3)")
     crop_padding: Annotated[Count, Field(le=256)] = key(4, "the random crop's padding, in pixels", affects="teacher")
     flip: bool = key(True, "mirror half of the training images", affects="teacher")
+    augment: Annotated[tuple[str, ...], BeforeValidator(_as_list), Field(max_length=32)] = key(
+        (),
+        "after crop and flip: a list of cutout, cutmix, resized_crop, trivial_augment or import paths",
+        affects="teacher",
+    )
 
 
 class Pool(Section):

@@ -7,7 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rst.data.batches import Batch, Pool
+    from rst.data.batch import Batch
+    from rst.data.batches import Pool
     from rst.data.datamodule import ImageDataModule
     from rst.data.image_set import ImageSet
     from rst.data.sources import Dataset, load_dataset, load_pool, load_test_set
@@ -25,7 +26,7 @@ __all__ = [
     "subsample",
 ]
 _HOMES = {
-    "Batch": "batches",
+    "Batch": "batch",
     "Pool": "batches",
     "ImageDataModule": "datamodule",
     "ImageSet": "image_set",

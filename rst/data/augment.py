@@ -1,5 +1,10 @@
-"""Random crop and flip of a whole batch, on its device."""
+"""Augmentation of a whole batch, on its device: crop and flip, and then the functions that `data.augment` lists.
 
+Such a function takes a `Batch` and a seed, and returns a `Batch`. One that mixes images sets its attribute
+`soft_labels = True`, and then gets the labels as float shares (N, K), which it can mix alike.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,11 +12,28 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rst._runtime.seeds import derive_seed, seed_torch
+from rst._runtime.targets import locate
+from rst.data.batch import Batch
+from rst.data.image_set import ImageSet
+from rst.data.transforms import cutmix, cutout, resized_crop
+from rst.data.trivial_augment import trivial_augment
+from rst.errors import RstError
+
+Augment = Callable[[Batch, int], Batch]
+AUGMENTATIONS: dict[str, Augment] = {
+    "cutout": cutout,
+    "cutmix": cutmix,
+    "resized_crop": resized_crop,
+    "trivial_augment": trivial_augment,
+}
+
 
 @dataclass(frozen=True)
 class Augmentation:
     crop_padding: int = 4
     flip: bool = True
+    functions: tuple[Augment, ...] = ()
 
     def windows(self, bits: np.ndarray, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
         """From 64 random bits an image (...), the rows (..., H) and columns (..., W) to read from the padded image."""
@@ -28,6 +50,57 @@ class Augmentation:
         first_rows = torch.arange(0, count * height, height, device=images.device)
         pixels = ((first_rows[:, None] + rows) * width)[:, :, None] + columns[:, None, :]
         return padded.view(-1, channels).index_select(0, pixels.view(-1)).view(images.shape)
+
+    def after_crop(self, batch: Batch, num_classes: int, place: tuple[int, ...]) -> Batch:
+        """Apply the functions in order. `place` is (seed, step, rank), from which each function's seed follows."""
+        for number, function in enumerate(self.functions):
+            if getattr(function, "soft_labels", False) and batch.labels.ndim == 1:
+                one_hot = batch.labels[:, None] == torch.arange(num_classes, device=batch.labels.device)
+                batch = batch._replace(labels=one_hot.float())
+            # 32 bits, which NumPy's and Python's generators take too.
+            seed = derive_seed("augment", number, *place) % 2**32
+            # So that a function which draws with plain torch.rand resumes bit for bit as well.
+            seed_torch(seed, batch.images.device)
+            batch = function(batch, seed)
+        return batch._replace(images=batch.images.contiguous(memory_format=torch.channels_last))
+
+
+def checked_augmentations(entries: Sequence[str | Augment], labelled: ImageSet) -> tuple[Augment, ...]:
+    """The functions for names in the table, import paths or functions, each tried on a few of the images."""
+    functions = tuple(_located(entry) if isinstance(entry, str) else entry for entry in entries)
+    if not functions or labelled.labels is None or not len(labelled):
+        return functions
+    rows = np.linspace(0, len(labelled) - 1, 7).astype(np.int64)
+    batch = Batch(to_float(torch.from_numpy(labelled.take(rows))), torch.from_numpy(labelled.labels[rows]), None, 4)
+    shape, classes = batch.images.shape, labelled.num_classes
+    for entry, function in zip(entries, functions, strict=True):
+        name = f"data.augment: {getattr(entry, '__name__', entry)}"
+        try:
+            with torch.random.fork_rng(devices=[]):
+                batch = Augmentation(functions=(function,)).after_crop(batch, classes, ())
+        except Exception as error:  # The user's own code may raise anything.
+            raise RstError(
+                f"{name} must take a Batch and a seed, and return a Batch ({type(error).__name__}: {error})."
+            ) from error
+        if (batch.images.shape, batch.images.dtype, batch.labelled) != (shape, torch.float32, 4):
+            raise RstError(f"{name} must keep the images' shape and type, and the number of labelled rows.")
+        if batch.labels.shape != ((len(rows), classes) if batch.labels.is_floating_point() else (len(rows),)):
+            raise RstError(f"{name} must leave labels that are integer classes (N,) or float shares (N, {classes}).")
+        low, high = batch.images.aminmax()
+        if not -1e-5 <= low <= high <= 1 + 1e-5:
+            raise RstError(f"{name} gives pixels from {low:.3g} to {high:.3g}, but attacks need them in [0, 1].")
+    return functions
+
+
+def _located(name: str) -> Augment:
+    if name in AUGMENTATIONS:
+        return AUGMENTATIONS[name]
+    if "." not in name and ":" not in name:
+        raise RstError(
+            f"data.augment has no {name!r}: choose among {', '.join(AUGMENTATIONS)}, "
+            "or give your own function as package.module.function."
+        )
+    return locate("data.augment", name)
 
 
 def to_float(images: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from rst._runtime.seeds import derive_seed
 from rst._runtime.world import World
 from rst.config import Schedule
 from rst.data.augment import Augmentation, to_float
+from rst.data.batch import Batch
 from rst.data.image_set import UNLABELLED, ImageSet
 from rst.data.sampling import hashed, shuffled_rows
 from rst.data.splits import images_in_blocks
@@ -21,28 +21,6 @@ from rst.errors import RstError
 
 _BLOCK_BYTES = 1 << 23
 _RESIDENT_SHARE = 0.4
-
-
-class Batch(NamedTuple):
-    images: Tensor
-    """(N, C, H, W) in [0, 1]."""
-    labels: Tensor
-    """Classes (N,), with -1 on the rows of an unlabelled pool.
-
-    After an augmentation that mixes images, such as CutMix: float shares (N, K), all zero on those rows.
-    """
-    probabilities: Tensor | None
-    """(N, K): the teacher's on pool rows, one-hot on labelled rows."""
-    labelled: int
-    """How many rows, from the first, are labelled; the rest come from the pool."""
-
-    @property
-    def classes(self) -> Tensor:
-        """int64 (N,), whatever form `labels` has: the class with the largest share, or -1 for no label."""
-        if self.labels.ndim == 1:
-            return self.labels
-        share, classes = self.labels.max(1)
-        return classes.masked_fill(share == 0, UNLABELLED)
 
 
 @dataclass(frozen=True)
@@ -130,6 +108,7 @@ class MixedBatches:
         if pool and pool.images.image_shape != labelled.image_shape:
             raise RstError(f"Pool images are {pool.images.image_shape}, but labelled ones {labelled.image_shape}.")
         self._labels, self._pool, self._shape = labelled.labels, pool, labelled.image_shape
+        self._num_classes = labelled.num_classes
         self._augmentation, self._seed, self._world = augmentation, seed, world
         self._counts = rows_per_rank(schedule, world.size, pool is not None)
         sets = [labelled, pool.images] if pool else [labelled]
@@ -162,7 +141,7 @@ class MixedBatches:
                         # The prepared blocks hold the numbers of images that are no longer on the GPU.
                         yield from self.stream(start + step, end)
                         return
-                    yield self._batch({name: part[step] for name, part in block.items()})
+                    yield self._batch({name: part[step] for name, part in block.items()}, start + step)
 
     def _positions(self, steps: np.ndarray, count: int) -> np.ndarray:
         return (steps[:, None] * self._world.size + self._world.rank) * count + np.arange(count)
@@ -192,7 +171,8 @@ class MixedBatches:
         with torch.cuda.device(self._world.device):
             return {name: tensor.pin_memory() for name, tensor in tensors.items()}
 
-    def _batch(self, sent: dict[str, Tensor]) -> Batch:
+    def _batch(self, sent: dict[str, Tensor], step: int) -> Batch:
         pixels = torch.cat([source.pixels(sent[f"source{number}"]) for number, source in enumerate(self._sources)])
         images = to_float(self._augmentation.apply(pixels, sent["rows"], sent["columns"]))
-        return Batch(images, sent["labels"], sent.get("probabilities"), self._counts[0])
+        batch = Batch(images, sent["labels"], sent.get("probabilities"), self._counts[0])
+        return self._augmentation.after_crop(batch, self._num_classes, (self._seed, step, self._world.rank))

@@ -5,7 +5,7 @@ loader's position, and this way there is none to restore; rst's own epochs are s
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from pytorch_lightning import LightningDataModule
 
 from rst._runtime.world import World
 from rst.config import Schedule
-from rst.data.augment import Augmentation
-from rst.data.batches import Batch, MixedBatches, Pool, plain_batches, steps_per_epoch
+from rst.data.augment import Augment, Augmentation, checked_augmentations
+from rst.data.batch import Batch
+from rst.data.batches import MixedBatches, Pool, plain_batches, steps_per_epoch
 from rst.data.image_set import ImageSet
 from rst.errors import RstError
 
@@ -48,11 +49,14 @@ class ImageDataModule(LightningDataModule):
         test: ImageSet | None = None,
         crop_padding: int = 4,
         flip: bool = True,
+        augment: Sequence[str | Augment] = (),
         seed: int = 0,
     ) -> None:
         super().__init__()
+        if isinstance(labelled, torch.utils.data.Dataset) and not isinstance(labelled, ImageSet):
+            raise RstError("ImageDataModule takes ImageSets: convert yours with ImageSet.from_dataset(dataset).")
         self.labelled, self.pool, self.test, self.schedule, self.seed = labelled, pool, test, schedule, seed
-        self.augmentation = Augmentation(crop_padding, flip)
+        self.augmentation = Augmentation(crop_padding, flip, checked_augmentations(augment, labelled))
         self.steps_per_epoch = steps_per_epoch(schedule, len(labelled))
         self.steps = schedule.epochs * self.steps_per_epoch
         self._may_reside = True

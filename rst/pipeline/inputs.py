@@ -12,6 +12,7 @@ from rst._runtime.storage import digest_of
 from rst.config import Data, Schedule, TrainConfig
 from rst.data import Dataset, ImageSet, Pool, load_dataset, load_pool, load_test_set, subsample
 from rst.data.account import Account
+from rst.data.augment import checked_augmentations
 from rst.data.overlap import count_shared
 from rst.data.splits import hold_out
 from rst.errors import NotApplicable, RstError
@@ -85,6 +86,7 @@ def gather_inputs(config: TrainConfig, cache: Path) -> Inputs:
             account.doubt(f"{name} has no effect, since the run has no teacher.")
     data = config.data
     dataset = load_dataset(data.name, data.path, cache_dir=cache, image_size=data.image_size, channels=data.channels)
+    checked_augmentations(data.augment, dataset.train)
     labelled, left_out = subsample(dataset.train, data.subsample, config.seed)
     validation = None
     if config.selection.fraction:
@@ -110,7 +112,7 @@ def data_module(
     # Lightning takes seconds to import, which looking up a finished run should not wait for.
     from rst.data import ImageDataModule
 
-    augmentation: dict[str, Any] = {"crop_padding": config.data.crop_padding, "flip": config.data.flip}
+    augmentation = config.data.model_dump(include={"crop_padding", "flip", "augment"})
     return ImageDataModule(labelled, pool, schedule=schedule, seed=derive_seed(config.seed, role), **augmentation)
 
 
