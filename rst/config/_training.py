@@ -20,7 +20,7 @@ from rst.config._schema import (
     number_or,
 )
 
-PoolWeight = Annotated[Share | Literal["auto"], number_or("auto")]
+PoolWeight = Annotated[Share | Literal["auto"], number_or("auto")] | Literal["batch"]
 _EpochSize = Annotated[PositiveCount | Literal["labelled"], number_or("labelled")]
 _BatchSize = Annotated[Integer, Field(ge=2, le=65_536)]
 _PoolFraction = Annotated[Number, Field(gt=0, lt=1)]
@@ -29,6 +29,8 @@ OBJECTIVES = {
     "standard": "rst.objectives.Standard",
     "pgd_at": "rst.objectives.AdversarialTraining",
     "trades": "rst.objectives.Trades",
+    "madry": "rst.objectives.Madry",
+    "mart": "rst.objectives.Mart",
 }
 """As import paths, since a config is checked without torch."""
 
@@ -37,7 +39,7 @@ class Objective(Section):
     name: Literal[tuple(OBJECTIVES)] = key("standard", "the loss; set by the experiment")  # type: ignore[valid-type]
     beta: NonNegative = key(0, "the weight of the robust term", IF_ATTACKING, IF_TAKEN)
     lambda_natural: PoolWeight = key(
-        0.5, "the pool's weight in the natural term; auto is min(0.9, 1/data.subsample)", IF_POOL, IF_TAKEN
+        0.5, "the pool's weight in the natural term; auto: min(0.9, 1/data.subsample); batch: its share of rows", IF_POOL, IF_TAKEN
     )
     lambda_robust: PoolWeight = key(0.5, "the pool's weight in the robust term", IF_ATTACKING, IF_POOL, IF_TAKEN)
     label_smoothing: Share = key(0, "applies to the training loss, not to the attack")
@@ -65,6 +67,12 @@ def _if_schedule(holds: Callable[["Schedule"], object], otherwise: str) -> When:
 
 
 _IF_OWN_OPTIMIZER = _if_schedule(lambda schedule: schedule.target, "{section}._target_ is not set")
+_IF_LISTED = _if_schedule(lambda schedule: not schedule.target, "{section}._target_ takes its place")
+_IF_MUON = _if_schedule(lambda schedule: schedule.uses("muon"), "the optimiser is not muon")
+_UNLESS_MUON = _if_schedule(lambda schedule: not schedule.uses("muon"), "muon decays kernels and matrices alone")
+_UNLESS_ADAMW = _if_schedule(lambda schedule: not schedule.uses("adamw"), "the optimiser is adamw")
+_IF_STEP = _if_schedule(lambda schedule: schedule.shape == "step", "{section}.shape is not step")
+_IF_LINEAR = _if_schedule(lambda schedule: schedule.shape == "linear", "{section}.shape is not linear")
 
 
 class Schedule(Section):
@@ -74,14 +82,23 @@ class Schedule(Section):
     epoch_size: _EpochSize = key(50_000, "examples in an epoch, or `labelled`")
     batch_size: _BatchSize = key(256, "examples in a step, over all devices")
     pool_fraction: _PoolFraction = key(0.5, "the pool's share of a batch", IF_POOL)
+    optimizer: Literal["sgd", "adamw", "muon"] = key("sgd", "muon has adamw for the stem, head and norms", _IF_LISTED)
     learning_rate: Positive = key(0.1, "the highest rate")
-    shape: Literal["cosine", "one_cycle"] = key("cosine", "how the rate changes")
+    adamw_rate: Positive = key(0.01, "the highest rate of muon's adamw part", _IF_MUON)
+    shape: Literal["cosine", "one_cycle", "step", "linear"] = key("cosine", "how the rate changes")
     warmup: ShareBelowOne = key(0, "the share of the steps over which the rate rises")
-    momentum: ShareBelowOne = key(0.9, "the optimiser's momentum")
+    hold: ShareBelowOne = key(0, "shape=linear: the share of the steps after which the rate falls", _IF_LINEAR)
+    milestones: list[ShareBelowOne] = key([0.5, 0.75], "shape=step: the shares of the steps where it drops", _IF_STEP)
+    drop: Share = key(0.1, "shape=step: the factor at each milestone", _IF_STEP)
+    momentum: ShareBelowOne = key(0.9, "the optimiser's momentum; adamw's first beta")
+    nesterov: bool = key(True, "whether the momentum is Nesterov's", _UNLESS_ADAMW)
     weight_decay: NonNegative = key(5e-4, "the optimiser's weight decay")
-    decay_batchnorm: bool = key(True, "whether BatchNorm's parameters decay too")
+    decay_batchnorm: bool = key(True, "whether BatchNorm's parameters decay too", _UNLESS_MUON)
     target: str | None = key(None, "the import path of your own torch optimiser", alias="_target_")
     arguments: dict[str, Any] = key({}, "for your optimiser, as +schedule.arguments.KEY=VALUE", _IF_OWN_OPTIMIZER)
+
+    def uses(self, optimizer: str) -> bool:
+        return self.optimizer == optimizer and not self.target
 
 
 class TeacherSchedule(Schedule):

@@ -1,8 +1,9 @@
-"""The LightningModules. RST, self-training and robust consistency are these three, given a pool."""
+"""The LightningModules. RST, self-training and robust consistency are these, given a pool."""
 
-from rst.objectives.adversarial import AdversarialTraining
+from rst.objectives.adversarial import AdversarialTraining, Madry
 from rst.objectives.base import Losses, Objective
+from rst.objectives.mart import Mart
 from rst.objectives.standard import Standard
 from rst.objectives.trades import Trades
 
-__all__ = ["AdversarialTraining", "Losses", "Objective", "Standard", "Trades"]
+__all__ = ["AdversarialTraining", "Losses", "Madry", "Mart", "Objective", "Standard", "Trades"]

@@ -1,4 +1,4 @@
-"""Adversarial training (Madry et al. 2018), mixed with the natural loss."""
+"""Adversarial training (Madry et al. 2018), alone or mixed with the natural loss."""
 
 from typing import Any
 
@@ -25,3 +25,20 @@ class AdversarialTraining(Objective):
         # One pass, so that BatchNorm sees both kinds of image together.
         clean, attacked = self(torch.cat([batch.images, perturbed])).chunk(2)
         return Losses(self.cross_entropy(clean, batch), self.cross_entropy(attacked, batch), clean, attacked)
+
+
+class Madry(Objective):
+    """mix(CE(x'), λr), where x' maximises CE. The clean images never pass through the network."""
+
+    display_name = "adversarial training"
+    config_keys = ("lambda_robust",)
+    passes = 3
+    takes_unlabelled_pool = False
+    replayable = True
+
+    def __init__(self, network: nn.Module, search: Search, **options: Any) -> None:
+        super().__init__(network, search, beta=1.0, **options)
+
+    def losses(self, batch: Batch, perturbed: Tensor) -> Losses:
+        attacked = self(perturbed)
+        return Losses(None, self.cross_entropy(attacked, batch), None, attacked)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from pytorch_lightning import LightningModule
@@ -29,17 +29,21 @@ _AWP_KEYS = WeightPerturbation()
 
 
 class Losses(NamedTuple):
-    """Per-example losses (N,), and the logits (N, K) that the log's accuracies come from."""
+    """Per-example losses (N,), and the logits (N, K) that the log's accuracies come from.
 
-    natural: Tensor
+    A loss that makes no clean pass has None for `natural` and `clean_logits`, and the log leaves those curves out.
+    """
+
+    natural: Tensor | None
     robust: Tensor
-    clean_logits: Tensor
+    clean_logits: Tensor | None
     perturbed_logits: Tensor
 
 
 class Objective(LightningModule):
     """natural_weight·mix(natural, λn) + β·mix(robust, λr), with mix(v, w) = (1 − w)·mean_L(v) + w·mean_U(v).
 
+    A λ of "batch" is the pool's share of the rows, so that mix is one mean over the batch.
     A subclass writes `losses`, and `perturb` if its attack maximises something other than cross-entropy.
     """
 
@@ -63,14 +67,15 @@ class Objective(LightningModule):
         *,
         schedule: Schedule | None = None,
         beta: float = 0.0,
-        lambda_natural: float = _KEYS.lambda_natural,
-        lambda_robust: float = _KEYS.lambda_robust,
+        lambda_natural: float | Literal["batch"] = _KEYS.lambda_natural,
+        lambda_robust: float | Literal["batch"] = _KEYS.lambda_robust,
         label_smoothing: float = 0.0,
         soft_labels: bool = False,
         batch_statistics: bool = False,
         averaging_decay: float = 0.0,
         awp_gamma: float = 0.0,
         awp_start_epoch: int = _AWP_KEYS.start_epoch,
+        ramp: float = 0.0,
         compile: bool = False,
         seed: int = 0,
     ) -> None:
@@ -86,6 +91,10 @@ class Objective(LightningModule):
         self.label_smoothing, self.soft_labels, self.batch_statistics = label_smoothing, soft_labels, batch_statistics
         self.averaging_decay, self.awp_gamma, self.awp_start_epoch = averaging_decay, awp_gamma, awp_start_epoch
         self.use_compiler, self.seed = compile, seed
+        self.ramp = ramp
+        # On the device and changed in place, so that an attack which is replayed as a CUDA graph sees it change.
+        self._radius_scale: Tensor | None
+        self.register_buffer("_radius_scale", torch.ones(()) if ramp else None, persistent=False)
         self.acceleration = Acceleration()
         terms = [f"{term}_loss_{rows}" for term in ("natural", "robust") for rows in ("labelled", "pool")]
         self.training_means = Means("loss", *terms, "standard_accuracy", "robust_accuracy")
@@ -108,8 +117,9 @@ class Objective(LightningModule):
         """Have the search maximise `loss(logits, target)`, where `target` has one row an image."""
         if self.search is None:
             raise RstError(f"{type(self).__name__} needs a search, such as PGD.for_training(Linf(8 / 255)).")
+        ramped = {} if self._radius_scale is None else {"scale": self._radius_scale}
         return self.search.perturb(
-            network, batch.images, batch.labels, loss=loss, target=target, chunk=self.chunk(batch)
+            network, batch.images, batch.classes, loss=loss, target=target, chunk=self.chunk(batch), **ramped
         )
 
     def cross_entropy(self, logits: Tensor, batch: Batch) -> Tensor:
@@ -180,15 +190,20 @@ class Objective(LightningModule):
         if not self.acceleration.prepared:
             self.acceleration.prepare(self, batch)
         seed_torch(derive_seed(self.seed, self.global_step, self.global_rank), self.device)
+        if self._radius_scale is not None:
+            self._radius_scale.fill_(min(1, (self.global_step + 1) / (self.ramp * self._steps)))
         perturbed = (self.acceleration.replay or self.attack)(batch)
         if self.awp_gamma and self.epoch >= self.awp_start_epoch:
             self._restore_weights = perturb_weights(self.network, lambda: self.loss(batch, perturbed), self.awp_gamma)
         losses = self.losses(batch, perturbed)
         loss, terms = self._mix(losses, batch.labelled)
         with torch.no_grad():
-            logits = torch.stack([losses.clean_logits, losses.perturbed_logits])[:, : batch.labelled]
-            accuracies = (logits.argmax(2) == batch.labels[: batch.labelled]).float().mean(1)
-            self.training_means.update(torch.cat([torch.stack([loss, *terms]).float(), accuracies])[None])
+            for logits in (losses.clean_logits, losses.perturbed_logits):
+                right = None if logits is None else (logits.argmax(1) == batch.classes)[: batch.labelled]
+                terms.append(None if right is None else right.float().mean())
+            absent = torch.full_like(loss, torch.nan)
+            row = torch.stack([absent if value is None else value for value in (loss, *terms)])
+            self.training_means.update(row.float()[None])
         self.last_images = (batch.images, perturbed)
         return loss
 
@@ -238,13 +253,22 @@ class Objective(LightningModule):
     def _targets(self, batch: Batch) -> Tensor:
         return batch.probabilities if self.soft_labels and batch.probabilities is not None else batch.labels
 
-    def _mix(self, losses: Losses, labelled: int) -> tuple[Tensor, list[Tensor]]:
+    def _mix(self, losses: Losses, labelled: int) -> tuple[Tensor, list[Tensor | None]]:
         """The loss, and each term's mean over the labelled rows and over the pool rows."""
-        mixed, means = [], []
-        for values, share in ((losses.natural, self.lambda_natural), (losses.robust, self.lambda_robust)):
-            on_labelled = values[:labelled].mean()
-            has_pool = labelled < len(values)
-            on_pool = values[labelled:].mean() if has_pool else torch.zeros_like(on_labelled)
-            mixed.append((1 - share) * on_labelled + share * on_pool if has_pool else on_labelled)
+        weighted: list[Tensor] = []
+        means: list[Tensor | None] = []
+        for values, weight, share in (
+            (losses.natural, self.natural_weight, self.lambda_natural),
+            (losses.robust, self.beta, self.lambda_robust),
+        ):
+            if values is None:
+                means += [None, None]
+                continue
+            mixed = on_labelled = values[:labelled].mean()
+            on_pool = values[labelled:].mean() if labelled < len(values) else None
+            if on_pool is not None:
+                pool_weight = 1 - labelled / len(values) if isinstance(share, str) else share
+                mixed = (1 - pool_weight) * on_labelled + pool_weight * on_pool
+            weighted.append(weight * mixed)
             means += [on_labelled, on_pool]
-        return self.natural_weight * mixed[0] + self.beta * mixed[1], means
+        return sum(weighted[1:], weighted[0]), means

@@ -17,10 +17,13 @@ from torch.optim import Optimizer
 from rst._runtime.targets import locate
 from rst.config import Schedule
 from rst.errors import RstError
+from rst.objectives.muon import Muon, hidden_weights
+
+_BETA_2 = 0.999
 
 
 def make_optimizer(network: nn.Module, schedule: Schedule) -> Optimizer:
-    return (_own if schedule.target else _sgd)(network, schedule)
+    return (_own if schedule.target else _OPTIMIZERS[schedule.optimizer])(network, schedule)
 
 
 def _sgd(network: nn.Module, schedule: Schedule) -> Optimizer:
@@ -29,8 +32,34 @@ def _sgd(network: nn.Module, schedule: Schedule) -> Optimizer:
         lr=schedule.learning_rate,
         momentum=schedule.momentum,
         weight_decay=schedule.weight_decay,
-        nesterov=schedule.momentum > 0,
+        nesterov=schedule.nesterov and schedule.momentum > 0,
     )
+
+
+def _adamw(network: nn.Module, schedule: Schedule) -> Optimizer:
+    return torch.optim.AdamW(
+        _groups(network, schedule),
+        lr=schedule.learning_rate,
+        betas=(schedule.momentum, _BETA_2),
+        weight_decay=schedule.weight_decay,
+    )
+
+
+def _muon(network: nn.Module, schedule: Schedule) -> Optimizer:
+    if not (weights := hidden_weights(network)):
+        raise RstError("Muon trains the layers between the first and the last, and this network has none. Use adamw.")
+    taken = set(map(id, weights))
+    rest = [each for each in network.parameters() if id(each) not in taken]
+    settings = schedule.model_dump(include={"momentum", "nesterov", "weight_decay"})
+    return Muon(
+        [
+            {"params": weights, "lr": schedule.learning_rate, **settings},
+            {"params": rest, "lr": schedule.adamw_rate, "betas": (schedule.momentum, _BETA_2)},
+        ]
+    )
+
+
+_OPTIMIZERS = {"sgd": _sgd, "adamw": _adamw, "muon": _muon}
 
 
 def _own(network: nn.Module, schedule: Schedule) -> Optimizer:
@@ -50,7 +79,7 @@ def _own_class(schedule: Schedule) -> Callable[..., Any]:
     return locate("schedule._target_", str(schedule.target))
 
 
-OFFERED_KEYS = ("weight_decay", "momentum")
+OFFERED_KEYS = ("weight_decay", "momentum", "nesterov")
 """A user's optimiser gets each of these that its signature names."""
 
 
@@ -95,6 +124,22 @@ def _one_cycle(schedule: Schedule, peak: float, step: int, steps: int) -> tuple[
     return floor + (peak - floor) * height, 1 - 2 * height
 
 
+def _step(schedule: Schedule, peak: float, step: int, steps: int) -> tuple[float, None]:
+    """Rises linearly over the warm-up, and is multiplied by `drop` at each milestone."""
+    passed = sum(step >= round(share * steps) for share in schedule.milestones)
+    return peak * _warmed(schedule, step, steps) * schedule.drop**passed, None
+
+
+def _linear(schedule: Schedule, peak: float, step: int, steps: int) -> tuple[float, None]:
+    """Rises linearly over the warm-up, stays until `hold`, then falls in a straight line to 0."""
+    falling = (steps - step) / (steps * (1 - max(schedule.hold, schedule.warmup)))
+    return peak * min(_warmed(schedule, step, steps), falling), None
+
+
+def _warmed(schedule: Schedule, step: int, steps: int) -> float:
+    return (step + 1) / max(schedule.warmup * steps, step + 1)
+
+
 def _ease(progress: float) -> float:
     return (1 - math.cos(math.pi * progress)) / 2
 
@@ -102,5 +147,7 @@ def _ease(progress: float) -> float:
 _SHAPES: dict[str, Callable[[Schedule, float, int, int], tuple[float, float | None]]] = {
     "cosine": _cosine,
     "one_cycle": _one_cycle,
+    "step": _step,
+    "linear": _linear,
 }
 """Each gives the rate and, if it cycles the momentum, where that stands between -1 (0.05 lower) and 1 (0.05 higher)."""

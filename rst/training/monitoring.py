@@ -15,7 +15,7 @@ from rst._runtime.world import World
 from rst.attacks import Threat
 from rst.attacks.quick import quick_outcomes
 from rst.data import ImageDataModule, ImageSet
-from rst.data.datamodule import plain_batches
+from rst.data.batches import plain_batches
 from rst.errors import RstError
 from rst.training.history import History
 from rst.training.stopwatch import Stopwatch
@@ -108,7 +108,8 @@ class Monitor(Callback):
             raise not_finite(trainer.global_step)
         row = {"epoch": trainer.global_step / self._data.steps_per_epoch}
         for name, value in means.items():
-            if (module.attacks or "robust" not in name) and (self._data.pool or "pool" not in name):
+            # NaN stands for what the objective does not compute, such as a pool's loss where there is no pool.
+            if (module.attacks or "robust" not in name) and not math.isnan(value):
                 row[f"train/{name}"] = value
         row["learning_rate"] = trainer.optimizers[0].param_groups[0]["lr"]
         return row if speed is None else row | {"images_per_second": speed}

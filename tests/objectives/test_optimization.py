@@ -1,3 +1,6 @@
+import copy
+
+import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -6,15 +9,20 @@ from torch.optim import lr_scheduler
 from rst.config import Schedule, Trainer
 from rst.errors import RstError
 from rst.objectives import Standard
+from rst.objectives.muon import orthogonalised
 from rst.objectives.optimization import make_optimizer, set_rates
 from rst.training import fit
-from tests.makers import colour_data, small_network
+from tests.makers import colour_data, random_batch, small_network
 
 ON_CPU = Trainer(accelerator="cpu", precision="32-true")
 
 
 def linear():
     return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 3))
+
+
+def up_level_down(step):
+    return np.interp(step, [-1, 11, 120, 400], [0, 1, 1, 0])
 
 
 class Recording(Standard):
@@ -39,6 +47,10 @@ class Recording(Standard):
             {"shape": "one_cycle", "warmup": 0.025},
             lambda each: lr_scheduler.OneCycleLR(each, 0.2, 400, pct_start=0.025),
         ),
+        ({"shape": "one_cycle", "warmup": 0.3, "optimizer": "adamw"}, lambda each: lr_scheduler.OneCycleLR(each, 0.2, 400)),
+        ({"shape": "step"}, lambda each: lr_scheduler.MultiStepLR(each, [200, 300])),
+        ({"shape": "linear"}, lambda each: lr_scheduler.LinearLR(each, 1, 0, 400)),
+        ({"shape": "linear", "warmup": 0.03, "hold": 0.3}, lambda each: lr_scheduler.LambdaLR(each, up_level_down)),
     ],
 )
 def test_rates_are_those_of_torchs_schedulers(keys, scheduler):
@@ -108,3 +120,37 @@ def test_a_plain_trainer_anneals_over_the_datas_schedule_or_is_refused():
         pl.Trainer(max_epochs=5, **quiet).fit(objective, data)
     pl.Trainer(max_epochs=1, **quiet).fit(objective, data)
     assert objective.seen() == pytest.approx([0.004, 0.002])
+
+
+@pytest.mark.parametrize("shape", [(6, 40), (40, 6)])
+def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
+    matrix = torch.randn(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    left, values, right = torch.linalg.svd(matrix, full_matrices=False)
+    values = values / values.norm()
+    for _ in range(4):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    torch.testing.assert_close(orthogonalised(matrix), left * values @ right, rtol=0, atol=1e-6)
+    assert 0.6 < values.min() < values.max() < 1.25
+
+
+@pytest.mark.parametrize("nesterov", [True, False])
+def test_muon_is_orthogonalised_sgd_in_the_blocks_and_torchs_adamw_elsewhere(nesterov):
+    ours, batch = small_network().double().to(memory_format=torch.channels_last), random_batch(dtype=torch.float64)
+    theirs = copy.deepcopy(ours)
+    muon = make_optimizer(ours, Schedule(optimizer="muon", learning_rate=0.02, weight_decay=0.05, nesterov=nesterov))
+    kernels = {each: 0 for name, each in theirs.named_parameters() if "block" in name and each.dim() == 4}
+    adamw = torch.optim.AdamW([each for each in theirs.parameters() if each not in kernels], 0.01, weight_decay=0)
+    for _ in range(3):
+        for network in (ours, theirs):
+            network.zero_grad()
+            torch.nn.functional.cross_entropy(network(batch.images), batch.labels).backward()
+        muon.step()
+        adamw.step()
+        for kernel in kernels:
+            kernels[kernel] = 0.9 * kernels[kernel] + kernel.grad
+            direction = kernel.grad + 0.9 * kernels[kernel] if nesterov else kernels[kernel]
+            update = orthogonalised(direction.reshape(len(kernel), -1)).reshape(kernel.shape)
+            kernel.data = (1 - 0.02 * 0.05) * kernel.data - 0.02 * update
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    with pytest.raises(RstError, match="this network has none"):
+        make_optimizer(linear(), Schedule(optimizer="muon"))

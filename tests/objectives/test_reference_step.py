@@ -16,7 +16,7 @@ def reference(shared_data):
     return {name: torch.from_numpy(value) for name, value in np.load(shared_data / "reference/steps.npz").items()}
 
 
-@pytest.mark.parametrize("experiment", ["rst_trades", "rst_pgd_at", "robust_consistency"])
+@pytest.mark.parametrize("experiment", ["rst_trades", "rst_pgd_at", "robust_consistency", "mart"])
 def test_a_preset_takes_the_authors_step(reference, experiment, monkeypatch):
     network = WideResNet(10, 1)
     network.load_state_dict({k.removeprefix("weights/"): v for k, v in reference.items() if k.startswith("weights/")})

@@ -1,0 +1,14 @@
+# @package _global_
+# Pure adversarial training (Madry et al. 2018), with the schedule of Rice et al. 2020
+model:
+  normalize: true
+objective:
+  name: madry
+  lambda_robust: batch
+attack:
+  start: uniform
+  batch_statistics: true
+schedule:
+  batch_size: 128
+  shape: step
+  nesterov: false
