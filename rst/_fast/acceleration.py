@@ -2,21 +2,15 @@
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 from pytorch_lightning.utilities import rank_zero_only
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm import tqdm
 
-from rst._fast.folding import Folded, run_folded
+from rst._fast.forward import Forward, can_replay, check_fast_form, run_form
 from rst._fast.replay import Replay
-from rst.attacks import PGD, Network, WorstOf
-from rst.data import Batch
-from rst.models.wide_resnet import WideResNet
-
-if TYPE_CHECKING:
-    from rst.objectives.base import Objective
 
 _say = rank_zero_only(tqdm.write)
 
@@ -25,53 +19,61 @@ class Acceleration:
     """How an objective runs its network and its attack. Kept apart from the module, so state-dict keys never change."""
 
     def __init__(self) -> None:
-        self.forward: Network | None = None
-        self.run_folded: Callable[[Folded, Tensor], Tensor] = run_folded
-        self.replay: Replay | None = None
-        self.prepared = False
+        self.graphs_allowed = True
         self.seconds_preparing = 0.0
-
-    def prepare(self, objective: "Objective", batch: Batch) -> None:
-        started = time.perf_counter()
-        if objective.use_compiler:
-            self._compile(objective, batch)
-        if batch.images.is_cuda and _is_replayable(objective):
-            try:
-                self.replay = Replay(objective.attack, batch)
-            except RuntimeError as error:
-                _say(f"The attack runs without a CUDA graph, since recording one failed: {_first_line(error)}")
-        self.prepared, self.seconds_preparing = True, time.perf_counter() - started
+        self.release()
 
     def release(self) -> None:
         """The graph holds the addresses of weights that Lightning has moved off the GPU by the end of `fit`."""
-        self.forward, self.run_folded, self.replay, self.prepared = None, run_folded, None, False
+        self.forward: Forward | None = None
+        self.run_form: Callable[[Forward, Tensor], Tensor] = run_form
+        self.replay: Replay | None = None
+        self.prepared = False
 
-    def _compile(self, objective: "Objective", batch: Batch) -> None:
+    def prepare(
+        self,
+        network: nn.Module,
+        batch: Any,
+        loss_to_compile: Callable[[], Tensor] | None,
+        attack_to_record: Callable[[Any], Tensor] | None,
+    ) -> None:
+        """`loss_to_compile` makes a whole step's loss for `batch`. Either function may be None, to go without."""
+        started = time.perf_counter()
+        check_fast_form(network, batch.images)
+        if loss_to_compile:
+            self._compile(network, loss_to_compile)
+        if attack_to_record and self.graphs_allowed and batch.images.is_cuda and can_replay(network):
+            try:
+                self.replay = Replay(attack_to_record, batch)
+            except RuntimeError as error:
+                _say(
+                    f"The attack runs without a CUDA graph, since recording one failed: {_first_line(error)}\n"
+                    "trainer.cuda_graphs=false skips the attempt."
+                )
+        self.prepared = True
+        self.seconds_preparing += time.perf_counter() - started
+
+    def _compile(self, network: nn.Module, loss: Callable[[], Tensor]) -> None:
         _say("Compiling the network, which takes a minute or two the first time.")
-        buffers = [buffer.clone() for buffer in objective.network.buffers()]
+        buffers = [buffer.clone() for buffer in network.buffers()]
         try:
             # Earlier jobs of a sweep would use up the compiler's limit of versions for one function.
             torch.compiler.reset()
-            self.forward = torch.compile(objective.network, dynamic=False)
-            self.run_folded = torch.compile(run_folded, dynamic=False)
+            self.forward = torch.compile(network, dynamic=False)
+            self.run_form = torch.compile(run_form, dynamic=False)
             # Compiling is lazy, also for the backward pass, so only a whole trial step shows that it works.
-            loss = objective.loss(batch, objective.attack(batch))
-            torch.autograd.grad(loss, [p for p in objective.network.parameters() if p.requires_grad], allow_unused=True)
+            torch.autograd.grad(
+                loss(), [each for each in network.parameters() if each.requires_grad], allow_unused=True
+            )
+        except torch.OutOfMemoryError:
+            raise
         except Exception as error:  # the compiler's errors share no base class
-            self.forward, self.run_folded = None, run_folded
+            self.forward, self.run_form = None, run_form
             _say(f"Running eagerly, since compiling failed: {_first_line(error)}")
-        with torch.no_grad():
-            for buffer, before in zip(objective.network.buffers(), buffers, strict=True):
-                buffer.copy_(before)
-
-
-def _is_replayable(objective: "Objective") -> bool:
-    """A graph would silently freeze any Python state, so only code that is known to have none is recorded."""
-    return (
-        vars(type(objective)).get("replayable", False)
-        and type(objective.network) is WideResNet
-        and type(objective.search) in (PGD, WorstOf)
-    )
+        finally:
+            with torch.no_grad():
+                for buffer, before in zip(network.buffers(), buffers, strict=True):
+                    buffer.copy_(before)
 
 
 def _first_line(error: Exception) -> str:

@@ -1,33 +1,37 @@
 """A whole attack as one CUDA graph: thousands of small kernels for the price of one launch."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from rst.data import Batch
-
 
 class Replay:
-    """Records `attack` once. It reads the weights and the random state anew at every call, but runs no Python."""
+    """Records `attack` once. It reads the weights and the random state anew at every call, but runs no Python.
 
-    def __init__(self, attack: Callable[[Batch], Tensor], example: Batch) -> None:
-        probabilities = None if example.probabilities is None else example.probabilities.clone()
-        self._input = Batch(example.images.clone(), example.labels.clone(), probabilities, example.labelled)
-        # Whatever is set up on first use must not be recorded.
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            attack(self._input)
-        torch.cuda.current_stream().wait_stream(side)
-        self._graph = torch.cuda.CUDAGraph()
-        # Thread-local, since the batch reader and NCCL's watchdog make CUDA calls of their own meanwhile.
-        with torch.cuda.graph(self._graph, stream=side, capture_error_mode="thread_local"):
-            self._output = attack(self._input)
+    A batch is a named tuple whose tensors always have the shapes of those in `example`.
+    """
 
-    def __call__(self, batch: Batch) -> Tensor:
+    def __init__(self, attack: Callable[[Any], Tensor], example: Any) -> None:
+        self._input = example._make(each.clone() if isinstance(each, Tensor) else each for each in example)
+        main, side = torch.cuda.current_stream(), torch.cuda.Stream()
+        side.wait_stream(main)
+        # When a recording fails, torch.cuda.graph raises before it has left its stream. This outer block leaves it.
+        try:
+            with torch.cuda.stream(side):
+                # Whatever is set up on first use must not be recorded.
+                attack(self._input)
+                self._graph = torch.cuda.CUDAGraph()
+                # Thread-local, since the batch reader and NCCL's watchdog make CUDA calls of their own meanwhile.
+                with torch.cuda.graph(self._graph, stream=side, capture_error_mode="thread_local"):
+                    self._output = attack(self._input)
+        finally:
+            main.wait_stream(side)
+
+    def __call__(self, batch: Any) -> Tensor:
         for recorded, given in zip(self._input, batch, strict=True):
-            if isinstance(recorded, Tensor) and isinstance(given, Tensor):
+            if isinstance(recorded, Tensor):
                 recorded.copy_(given)
         self._graph.replay()
         return self._output.clone()

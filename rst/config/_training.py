@@ -39,7 +39,10 @@ class Objective(Section):
     name: Literal[tuple(OBJECTIVES)] = key("standard", "the loss; set by the experiment")  # type: ignore[valid-type]
     beta: NonNegative = key(0, "the weight of the robust term", IF_ATTACKING, IF_TAKEN)
     lambda_natural: PoolWeight = key(
-        0.5, "the pool's weight in the natural term; auto: min(0.9, 1/data.subsample); batch: its share of rows", IF_POOL, IF_TAKEN
+        0.5,
+        "the pool's weight in the natural term; auto: min(0.9, 1/data.subsample); batch: its share of rows",
+        IF_POOL,
+        IF_TAKEN,
     )
     lambda_robust: PoolWeight = key(0.5, "the pool's weight in the robust term", IF_ATTACKING, IF_POOL, IF_TAKEN)
     label_smoothing: Share = key(0, "applies to the training loss, not to the attack")

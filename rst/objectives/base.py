@@ -9,16 +9,16 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
 from rst._fast.acceleration import Acceleration
-from rst._fast.folding import cache_sized_chunk, fast_eval_forward
+from rst._fast.forward import chunk_size, eval_forward, takes_channels_last
 from rst._runtime.seeds import derive_seed, seed_torch
 from rst.attacks import Linf, Loss, Network, Search, Threat, cross_entropy, frozen
 from rst.attacks.quick import quick_outcomes
+from rst.attacks.search import traits
 from rst.config import Objective as ObjectiveKeys
 from rst.config import Schedule, WeightPerturbation
 from rst.config._training import BATCH_KEYS
 from rst.data import Batch, ImageDataModule
 from rst.errors import RstError
-from rst.models.wide_resnet import WideResNet
 from rst.objectives.averaging import update_average
 from rst.objectives.metrics import Means
 from rst.objectives.optimization import make_optimizer, set_rates
@@ -80,8 +80,9 @@ class Objective(LightningModule):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        # Only our own network: a user's may call .view() on activations, which channels-last ones refuse.
-        self._channels_last = type(network) is WideResNet
+        if ramp and not traits(search).ramps:
+            raise RstError(f"A ramp needs a search whose `perturb` takes `scale`, unlike {type(search).__name__}.")
+        self._channels_last = takes_channels_last(network)
         if self._channels_last:
             network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.network, self.search, self.schedule = network, search, schedule or Schedule()
@@ -141,14 +142,16 @@ class Objective(LightningModule):
         return self.global_step * self.schedule.epochs // self._steps
 
     def chunk(self, batch: Batch) -> int | None:
-        return None if self.batch_statistics else cache_sized_chunk(self.network, batch.images)
+        return None if self.batch_statistics else chunk_size(self.network, batch.images)
 
     def attack(self, batch: Batch) -> Tensor:
         if not self.attacks:
             return batch.images
         with frozen(self.network, batch_statistics=self.batch_statistics):
-            folds = type(self.network) is WideResNet and not self.batch_statistics
-            network = fast_eval_forward(self.network, self.acceleration.run_folded) if folds else self.forward
+            network: Network = self.forward
+            # The network's fast form would skip what a subclass does in its own `forward`.
+            if type(self).forward is Objective.forward and not traits(self.search).blind:
+                network = eval_forward(self.network, self.acceleration.run_form, self.forward)
             return self.perturb(batch, network).detach()
 
     def loss(self, batch: Batch, perturbed: Tensor) -> Tensor:
@@ -188,7 +191,7 @@ class Objective(LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         if not self.acceleration.prepared:
-            self.acceleration.prepare(self, batch)
+            self._prepare(batch)
         seed_torch(derive_seed(self.seed, self.global_step, self.global_rank), self.device)
         if self._radius_scale is not None:
             self._radius_scale.fill_(min(1, (self.global_step + 1) / (self.ramp * self._steps)))
@@ -244,6 +247,16 @@ class Objective(LightningModule):
     def on_test_epoch_end(self) -> None:
         means = self.test_means.drain()
         self.log_dict({f"test/{name}": value for name, value in means.items() if self.search or "standard" in name})
+
+    def _prepare(self, batch: Batch) -> None:
+        # A graph would silently freeze any Python state, so only code that says it has none is recorded.
+        replayable = vars(type(self)).get("replayable", False) and traits(self.search).replayable
+        self.acceleration.prepare(
+            self.network,
+            batch,
+            (lambda: self.loss(batch, self.attack(batch))) if self.use_compiler else None,
+            self.attack if replayable else None,
+        )
 
     def _data(self) -> ImageDataModule | None:
         """None if a plain Trainer was given the user's own loader."""

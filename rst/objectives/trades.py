@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rst.attacks import Network, Search, kl_divergence
-from rst.attacks.search import chunks
+from rst.attacks.search import chunks, traits
 from rst.data import Batch
 from rst.errors import RstError
 from rst.objectives.base import Losses, Objective
@@ -35,9 +35,13 @@ class Trades(Objective):
         **options: Any,
     ) -> None:
         super().__init__(network, search, beta=beta, **options)
+        if not traits(search).random_start:
+            raise RstError("TRADES needs an attack with a random start: at the clean image its KL has no gradient.")
         self.kl, self.reference = kl, reference
 
     def perturb(self, batch: Batch, network: Network) -> Tensor:
+        if traits(self.search).blind:
+            return super().perturb(batch, network)
         with torch.no_grad():
             clean = torch.cat([network(batch.images[rows]) for rows in chunks(len(batch.images), self.chunk(batch))])
         return self.maximise(self._divergence, self._reference(clean, batch), batch, network)

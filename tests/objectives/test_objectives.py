@@ -4,17 +4,19 @@ import pytest
 import pytorch_lightning as pl
 import torch
 import torch.nn.functional as F
+from pytorch_lightning.callbacks import LambdaCallback
 
-from rst.attacks import PGD, Linf, Spatial, WorstOf
+from rst.attacks import FGSM, PGD, Linf, Spatial, WorstOf
 from rst.config import Trainer
-from rst.objectives import AdversarialTraining, Standard, Trades
+from rst.errors import RstError
+from rst.objectives import AdversarialTraining, Madry, Mart, Standard, Trades
 from rst.objectives.averaging import update_average
 from rst.training import fit
 from tests.makers import colour_data, colour_images, random_batch, small_network
 
 SEARCH = PGD.for_training(Linf(8 / 255), 2)
 ON_CPU = Trainer(accelerator="cpu", precision="32-true")
-every_objective = pytest.mark.parametrize("kind", [Standard, AdversarialTraining, Trades])
+every_objective = pytest.mark.parametrize("kind", [Standard, AdversarialTraining, Trades, Madry, Mart])
 
 
 @pytest.mark.parametrize("kind", [AdversarialTraining, Trades])
@@ -130,3 +132,53 @@ def test_a_failing_compiler_costs_one_line_and_changes_no_weight(monkeypatch, ca
     )
     assert capsys.readouterr().out.endswith("Running eagerly, since compiling failed: RuntimeError: no C++ compiler\n")
     torch.testing.assert_close(fallen_back.state_dict(), eager.state_dict(), rtol=0, atol=0)
+
+
+def test_madry_is_one_mean_over_one_pass_and_logs_no_clean_figures(tmp_path):
+    network, batch = small_network(), random_batch(labelled=2)
+    perturbed = batch.images.flip(3)
+    loss = Madry(network, SEARCH, lambda_robust="batch").loss(batch, perturbed)
+    assert network.bn1.num_batches_tracked == 1
+    torch.testing.assert_close(loss, F.cross_entropy(network(perturbed), batch.labels))
+    fit(Madry(small_network(num_classes=3), SEARCH), colour_data(steps=1), trainer=ON_CPU, folder=tmp_path)
+    logged = {name for name in (tmp_path / "metrics.csv").read_text().split()[0].split(",") if "train/" in name}
+    assert logged == {"train/loss", "train/robust_loss_labelled", "train/robust_loss_pool", "train/robust_accuracy"}
+
+
+@every_objective
+def test_the_loss_for_mixed_labels_is_the_mix_of_the_losses(kind):
+    objective, batch = kind(small_network().double(), SEARCH), random_batch(dtype=torch.float64)
+    other = batch._replace(labels=batch.labels.roll(1))
+    mixed = batch._replace(
+        labels=0.3 * F.one_hot(batch.labels, 10).double() + 0.7 * F.one_hot(other.labels, 10).double()
+    )
+    perturbed = objective.attack(mixed)
+    first, second, both = (objective.loss(each, perturbed) for each in (batch, other, mixed))
+    torch.testing.assert_close(both, 0.3 * first + 0.7 * second)
+
+
+def test_a_ramp_grows_the_radius_step_by_step():
+    radii = []
+
+    def note(trainer, module, *_):
+        radii.append(float(Linf(0.08).distance(*module.last_images).max()))
+
+    objective = Madry(small_network(num_classes=3), FGSM(Linf(0.08)), ramp=0.8)
+    fit(objective, colour_data(steps=5), trainer=ON_CPU, callbacks=[LambdaCallback(on_train_batch_end=note)])
+    assert radii == pytest.approx([0.02, 0.04, 0.06, 0.08, 0.08], abs=1e-6)
+
+
+def test_trades_refuses_an_attack_that_starts_at_the_clean_image():
+    with pytest.raises(RstError, match="random start"):
+        Trades(small_network(), FGSM(Linf(0.03), noise=0))
+
+
+def test_the_attack_goes_through_an_objectives_own_forward():
+    class Inverting(AdversarialTraining):
+        def forward(self, images):
+            return -super().forward(images)
+
+    network, batch, search = small_network().eval(), random_batch(), FGSM(Linf(0.03), noise=0)
+    expected = search(network, batch.images, batch.labels)
+    plain, inverted = (kind(network, search).attack(batch) for kind in (AdversarialTraining, Inverting))
+    assert (plain == expected).float().mean() > 0.99 > 0.5 > (inverted == expected).float().mean()

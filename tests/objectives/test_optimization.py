@@ -47,7 +47,10 @@ class Recording(Standard):
             {"shape": "one_cycle", "warmup": 0.025},
             lambda each: lr_scheduler.OneCycleLR(each, 0.2, 400, pct_start=0.025),
         ),
-        ({"shape": "one_cycle", "warmup": 0.3, "optimizer": "adamw"}, lambda each: lr_scheduler.OneCycleLR(each, 0.2, 400)),
+        (
+            {"shape": "one_cycle", "warmup": 0.3, "optimizer": "adamw"},
+            lambda each: lr_scheduler.OneCycleLR(each, 0.2, 400),
+        ),
         ({"shape": "step"}, lambda each: lr_scheduler.MultiStepLR(each, [200, 300])),
         ({"shape": "linear"}, lambda each: lr_scheduler.LinearLR(each, 1, 0, 400)),
         ({"shape": "linear", "warmup": 0.03, "hold": 0.3}, lambda each: lr_scheduler.LambdaLR(each, up_level_down)),
