@@ -135,3 +135,15 @@ class Watch(Section):
     examples: Count = key(256, "test images evaluated during training; they decide nothing")
     steps: PositiveCount = key(10, "of the attack on them")
     min_interval: Count = key(10_000, "shorter epochs are watched and saved in groups of this many examples")
+
+
+_IF_GUARDED = when(lambda facts: facts.config.guard.enabled, "guard.enabled is false")
+
+
+class Guard(Section):
+    """Against catastrophic overfitting, in which a network learns to fool a cheap training attack."""
+
+    enabled: bool | Literal["auto"] = key("auto", "auto is on for cheap attacks, such as fgsm and nfgsm")
+    examples: Annotated[Integer, Field(ge=16, le=10_000)] = key(128, "labelled training images in a check", _IF_GUARDED)
+    drop: Annotated[Number, Field(gt=0, lt=1)] = key(0.15, "the fall in accuracy that is a collapse", _IF_GUARDED)
+    cost: Annotated[Number, Field(gt=0, le=100)] = key(0.03, "of the checks, as a share of the training", _IF_GUARDED)
