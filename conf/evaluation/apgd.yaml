@@ -1,1 +1,2 @@
+# The first two attacks of AutoAttack.
 suite: apgd

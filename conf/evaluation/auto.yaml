@@ -1,1 +1,2 @@
+# pgd, or grid for threat=spatial.
 suite: auto

@@ -1,1 +1,2 @@
+# All of AutoAttack: the figure to publish.
 suite: autoattack

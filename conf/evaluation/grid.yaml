@@ -1,1 +1,2 @@
+# Rotations and shifts on a grid of 775 points.
 suite: grid

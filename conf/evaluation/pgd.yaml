@@ -1,1 +1,2 @@
+# The paper's PGD on cross-entropy. It overstates robustness.
 suite: pgd

@@ -1,8 +1,21 @@
 """Robust accuracy that a reviewer would trust: attack suites, per-image outcomes, intervals and sanity checks."""
 
+from rst.attacks.building import threat_from_config
+from rst.evaluation.evaluator import Evaluator, Trial
 from rst.evaluation.result import Evaluation
 from rst.evaluation.running import evaluate
-from rst.evaluation.settings import suite_from_config, threat_from_config
-from rst.evaluation.suite import Suite, check_suite
+from rst.evaluation.stages import AttackEvaluator, Stage
+from rst.evaluation.suite import Suite, check_suite, suite_from_config
 
-__all__ = ["Evaluation", "Suite", "check_suite", "evaluate", "suite_from_config", "threat_from_config"]
+__all__ = [
+    "AttackEvaluator",
+    "Evaluation",
+    "Evaluator",
+    "Stage",
+    "Suite",
+    "Trial",
+    "check_suite",
+    "evaluate",
+    "suite_from_config",
+    "threat_from_config",
+]

@@ -5,20 +5,22 @@ and reseeds the global generators. Each target class is a stage of its own here.
 """
 
 import logging
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rst.attacks import Ball, Found, Linf, Network
+from rst.attacks import Ball, Found, Network, Threat
 from rst.attacks.noise import keyed_draw
 from rst.attacks.pgd import misclassified
-from rst.errors import RstError
-from rst.evaluation.subject import Block, seeded
+from rst.errors import RstError, missing_extra
+from rst.evaluation.evaluator import Trial
+from rst.evaluation.stages import AttackEvaluator, Stage
+from rst.evaluation.subject import Examples, seeded
 
 STEPS = 100
 TARGETS = 9
@@ -28,85 +30,106 @@ QUERIES = 5000
 _SILENT = logging.Logger("pyautoattack", logging.CRITICAL)
 
 
+class APGD(AttackEvaluator):
+    """APGD on cross-entropy, then targeted APGD."""
+
+    def takes(self, threat: Threat) -> bool:
+        return isinstance(threat, Ball) and threat.norm in ("Linf", "L2")
+
+    def check(self, threat: Threat, num_classes: int) -> None:
+        if num_classes < 4:
+            raise RstError(
+                f"evaluation=apgd and autoattack need at least 4 classes, not {num_classes}: their targeted loss is "
+                "scaled by the third and fourth largest logits. Use evaluation=fast."
+            )
+        if find_spec("pyautoattack") is None:
+            raise missing_extra("AutoAttack, like evaluation=apgd,", "autoattack")
+
+    def settings(self, trial: Trial) -> dict[str, Any]:
+        return {"name": "APGD-CE + APGD-T", "steps": STEPS, "targets": len(_places(trial))}
+
+    def stages(self, trial: Trial) -> list[Stage]:
+        apgd = _Library(trial.subject.network, trial.ball, trial.suite.seed).apgd
+        return [Stage("apgd-ce", partial(apgd, 0)), *(Stage(f"apgd-t-{n}", partial(apgd, n)) for n in _places(trial))]
+
+
+class AutoAttack(APGD):
+    """Both APGDs, then targeted FAB and Square."""
+
+    remedy = "Use an attack made for this model"
+
+    def settings(self, trial: Trial) -> dict[str, Any]:
+        return super().settings(trial) | {"name": "AutoAttack", "queries": QUERIES}
+
+    def stages(self, trial: Trial) -> list[Stage]:
+        height, width, _ = trial.subject.test.image_shape
+        if trial.ball.norm != "Linf" and (height != width or height < 5):
+            raise RstError(
+                f"Except for ℓ∞, the Square attack needs square images of at least 5×5, not {height}×{width}. "
+                "Use evaluation=apgd."
+            )
+        library = _Library(trial.subject.network, trial.ball, trial.suite.seed)
+        fab = [Stage(f"fab-t-{place}", partial(library.fab, place)) for place in _places(trial)]
+        return [*super().stages(trial), *fab, Stage("square", library.square, uses_gradients=False)]
+
+
+def _places(trial: Trial) -> range:
+    """The target classes, by their place behind the right one in the clean logits."""
+    return range(1, min(TARGETS, trial.num_classes - 1) + 1)
+
+
 @dataclass(frozen=True)
-class Parts:
-    """APGD-CE and targeted APGD, and if `full` also targeted FAB and Square."""
+class _Library:
+    """pyautoattack's attacks, each on one batch."""
 
     network: Network
     threat: Ball
     seed: int
-    num_classes: int
-    full: bool
 
-    @property
-    def targets(self) -> int:
-        return min(TARGETS, self.num_classes - 1)
-
-    def settings(self) -> dict[str, Any]:
-        settings = {"name": "APGD-CE + APGD-T", "steps": STEPS, "targets": self.targets}
-        return {**settings, "name": "AutoAttack", "queries": QUERIES} if self.full else settings
-
-    def check_shape(self, image_shape: tuple[int, int, int]) -> None:
-        height, width, _ = image_shape
-        if self.full and not isinstance(self.threat, Linf) and (height != width or height < 5):
-            raise RstError(
-                f"The ℓ2 Square attack needs square images of at least 5×5, not {height}×{width}. Use evaluation=apgd."
-            )
-
-    def attacks(self) -> dict[str, Callable[[Block], Found]]:
-        places = range(1, self.targets + 1)
-        attacks: dict[str, Callable[[Block], Found]] = {"apgd-ce": partial(self._apgd, 0)}
-        attacks |= {f"apgd-t-{place}": partial(self._apgd, place) for place in places}
-        if self.full:
-            attacks |= {f"fab-t-{place}": partial(self._fab, place) for place in places}
-            attacks["square"] = self._square
-        return attacks
-
-    def _apgd(self, place: int, block: Block) -> Found:
+    def apgd(self, place: int, batch: Examples) -> Found:
         """Towards the class that is `place` behind the right one, or with cross-entropy for place 0."""
         from pyautoattack.autopgd_base import APGDAttack, APGDAttack_targeted
 
-        watcher = _Watcher(self.network, block)
+        watcher = _Watcher(self.network, batch)
         kind = APGDAttack_targeted if place else APGDAttack
-        attack = kind(watcher, n_iter=STEPS, logger=_SILENT, **self._options(block))
-        attack.init_hyperparam(block.images)
+        attack = kind(watcher, n_iter=STEPS, logger=_SILENT, **self._options(batch))
+        attack.init_hyperparam(batch.images)
         if place:
-            attack.y_target = self.network(block.images).argsort(1)[:, -1 - place]
+            attack.y_target = self.network(batch.images).argsort(1)[:, -1 - place]
         # The library's start, from noise that no batch size or resume changes.
-        noise = 2 * keyed_draw(self.seed, block.rows, place)(block.images[0].numel()).view(block.images.shape) - 1
-        offset = attack.normalize(noise if isinstance(self.threat, Linf) else noise.erfinv())
+        noise = 2 * keyed_draw(self.seed, batch.rows, place)(batch.images[0].numel()).view(batch.images.shape) - 1
+        offset = attack.normalize(noise if self.threat.norm == "Linf" else noise.erfinv())
         with suppress(_AllBroken):
-            attack.attack_single_run(block.images, block.labels, x_init=block.images + self.threat.epsilon * offset)
-        return self._within_threat(block, watcher.broken, watcher.perturbed)
+            attack.attack_single_run(batch.images, batch.labels, x_init=batch.images + self.threat.epsilon * offset)
+        return self._within_threat(batch, watcher.broken, watcher.perturbed)
 
-    def _fab(self, place: int, block: Block) -> Found:
+    def fab(self, place: int, batch: Examples) -> Found:
         from pyautoattack.fab_pt import FABAttack_PT
 
-        attack = FABAttack_PT(partial(_differentiable, self.network), n_iter=STEPS, **self._options(block))
+        attack = FABAttack_PT(partial(_differentiable, self.network), n_iter=STEPS, **self._options(batch))
         attack.target_class = place + 1
-        return self._checked(block, attack.attack_single_run(block.images, block.labels, is_targeted=True))
+        return self._checked(batch, attack.attack_single_run(batch.images, batch.labels, is_targeted=True))
 
-    def _square(self, block: Block) -> Found:
+    def square(self, batch: Examples) -> Found:
         from pyautoattack.square import SquareAttack
 
         # It writes into the logits.
         attack = SquareAttack(
-            lambda images: self.network(images).clone(), n_queries=QUERIES, resc_schedule=False, **self._options(block)
+            lambda images: self.network(images).clone(), n_queries=QUERIES, resc_schedule=False, **self._options(batch)
         )
-        attack.init_hyperparam(block.images)
-        with seeded(self.seed + int(block.rows[0]), block.images.device):
-            return self._checked(block, attack.attack_single_run(block.images, block.labels)[1])
+        attack.init_hyperparam(batch.images)
+        with seeded(self.seed + int(batch.rows[0]), batch.images.device):
+            return self._checked(batch, attack.attack_single_run(batch.images, batch.labels)[1])
 
-    def _options(self, block: Block) -> dict[str, Any]:
-        norm = "Linf" if isinstance(self.threat, Linf) else "L2"
-        return {"norm": norm, "eps": self.threat.epsilon, "device": block.images.device}
+    def _options(self, batch: Examples) -> dict[str, Any]:
+        return {"norm": self.threat.norm, "eps": self.threat.epsilon, "device": batch.images.device}
 
-    def _checked(self, block: Block, perturbed: Tensor) -> Found:
-        return self._within_threat(block, misclassified(self.network(perturbed), block.labels), perturbed)
+    def _checked(self, batch: Examples, perturbed: Tensor) -> Found:
+        return self._within_threat(batch, misclassified(self.network(perturbed), batch.labels), perturbed)
 
-    def _within_threat(self, block: Block, wrong: Tensor, perturbed: Tensor) -> Found:
+    def _within_threat(self, batch: Examples, wrong: Tensor, perturbed: Tensor) -> Found:
         """FAB returns the nearest error however far it is. The margin is for float32's rounding."""
-        inside = self.threat.distance(perturbed, block.images) <= self.threat.epsilon * (1 + 1e-5) + 1e-6
+        inside = self.threat.distance(perturbed, batch.images) <= self.threat.epsilon * (1 + 1e-5) + 1e-6
         return Found(wrong & inside, perturbed)
 
 
@@ -117,11 +140,11 @@ class _AllBroken(Exception):
 class _Watcher:
     """The network as APGD sees it: an image's first misclassified iterate is kept, and it then costs nothing more."""
 
-    def __init__(self, network: Network, block: Block) -> None:
+    def __init__(self, network: Network, batch: Examples) -> None:
         self.network = network
-        self.labels = block.labels
-        self.broken = torch.zeros_like(block.labels, dtype=torch.bool)
-        self.perturbed = block.images.clone()
+        self.labels = batch.labels
+        self.broken = torch.zeros_like(batch.labels, dtype=torch.bool)
+        self.perturbed = batch.images.clone()
 
     def __call__(self, images: Tensor) -> Tensor:
         alive = (~self.broken).nonzero().squeeze(1)

@@ -4,23 +4,20 @@ The probes only warn. The reported accuracy stays that of the named suite, so th
 """
 
 from dataclasses import replace
-from math import prod, sqrt
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rst.attacks import PGD, Ball, Found, Linf, Spatial, Threat, cross_entropy
+from rst.attacks import PGD, Ball, Found, Loss, cross_entropy
 from rst.attacks.noise import keyed_draw
 from rst.attacks.search import chunks
-from rst.evaluation.curve import breaks
+from rst.evaluation.evaluator import Trial
 from rst.evaluation.result import CLEAN
-from rst.evaluation.stages import Attack, pgd_attack
-from rst.evaluation.subject import Block, Subject
-from rst.evaluation.suite import Suite
+from rst.evaluation.subject import Attack, Examples, Subject
 
-_PROBE_STEPS = 10
+PROBE_STEPS = 10
 _NOISE_DRAWS = 8
 _UNBOUNDED_IMAGES = 64
 # No suite has a restart of this number, so the probes' noise is their own.
@@ -38,30 +35,28 @@ _ALARMS = {
 
 
 def check_for_masking(
-    subject: Subject, threat: Threat, suite: Suite, drawn: np.ndarray, predictions: np.ndarray, broken_by: np.ndarray
+    trial: Trial, predictions: np.ndarray, broken_by: np.ndarray, blind: list[str], *, thorough: bool, remedy: str
 ) -> tuple[dict[str, Any], list[str]]:
-    """What each check counted, and a warning for each that failed."""
-    rows = drawn[: suite.diagnostic_examples]
+    """What each check counted, and a warning for each that failed. `blind` names the stages that use no gradient."""
+    subject, drawn = trial.subject, trial.drawn
+    rows = drawn[: trial.suite.diagnostic_examples]
     if not len(rows):
         return {}, []
     warnings = _check_outputs(subject, rows[: min(subject.batch_size, 16)])
-    if isinstance(threat, Spatial) or threat.epsilon == 0:
+    # The probes step along gradients, which only a norm ball allows.
+    if not isinstance(trial.threat, Ball) or trial.threat.epsilon == 0:
         return {}, warnings
 
     survivors = rows[broken_by[rows] == ""]
-    counts = {name: (int(hit.sum()), len(rows)) for name, hit in _probe(subject, threat, suite, survivors).items()}
+    counts = {name: (int(hit.sum()), len(rows)) for name, hit in _probe(trial, survivors, thorough).items()}
     # With the whole range allowed, any image that the model puts in another class is within reach. A model that
     # gives nearly all images one class may have none, and is then rightly robust.
     shares = np.bincount(predictions[predictions >= 0], minlength=subject.test.num_classes) / len(predictions)
-    movable = rows[(broken_by[rows] == "") & (shares[subject.labels[rows]] < 0.8)][:_UNBOUNDED_IMAGES]
-    counts["unbounded"] = (
-        int((~breaks(subject, _unbounded(subject, threat, suite), movable, "Checks")).sum()),
-        len(rows),
-    )
-    if suite.name == "autoattack":
-        counts["square"] = (int((broken_by[drawn] == "square").sum()), int((broken_by[drawn] != CLEAN).sum()))
+    movable = survivors[shares[subject.labels[survivors]] < 0.8][:_UNBOUNDED_IMAGES]
+    counts["unbounded"] = (int((~subject.breaks(_unbounded(trial), movable, "Checks")).sum()), len(rows))
+    for name in _ALARMS.keys() & blind:
+        counts[name] = (int((broken_by[drawn] == name).sum()), int((broken_by[drawn] != CLEAN).sum()))
 
-    remedy = "Use an attack made for this model" if suite.name == "autoattack" else "Try evaluation=autoattack"
     for name, (count, examples) in counts.items():
         least, share, finding = _ALARMS[name]
         if count >= max(least, share * examples):
@@ -70,8 +65,18 @@ def check_for_masking(
     return {name: {"count": count, "examples": examples} for name, (count, examples) in counts.items()}, warnings
 
 
+def pgd_attack(trial: Trial, pgd: PGD, restart: int, loss: Loss = cross_entropy) -> Attack:
+    subject = trial.subject
+
+    def attack(batch: Examples) -> Found:
+        start = pgd.threat.sample(batch.images, keyed_draw(trial.suite.seed, batch.rows, restart))
+        return pgd.find_errors(subject.network, batch.images, batch.labels, start, loss=loss, chunk=subject.batch_size)
+
+    return attack
+
+
 def _check_outputs(subject: Subject, rows: np.ndarray) -> list[str]:
-    images = subject.block(rows).images
+    images = subject.examples(rows).images
     first, *others = (subject.network(images).nan_to_num() for _ in range(3))
     varies = any((other - first).abs().max() > 1e-4 * first.abs().max() for other in others)
     sums_to_one = bool((first >= 0).all() and ((first.sum(1) - 1).abs() < 1e-4).all())
@@ -83,33 +88,27 @@ def _check_outputs(subject: Subject, rows: np.ndarray) -> list[str]:
     return [text for text, found in zip(findings, subject.world.any(varies, sums_to_one), strict=True) if found]
 
 
-def _probe(subject: Subject, threat: Ball, suite: Suite, survivors: np.ndarray) -> dict[str, np.ndarray]:
-    if _is_too_short(threat, suite):
+def _probe(trial: Trial, survivors: np.ndarray, thorough: bool) -> dict[str, np.ndarray]:
+    subject, threat = trial.subject, trial.ball
+    if not thorough:
         # Losing to a probe then says nothing about the gradients, so a proper attack goes first.
-        proper = pgd_attack(subject, PGD.for_evaluation(threat, _PROBE_STEPS), suite.seed, _PROBE_RESTART)
-        survivors = survivors[~breaks(subject, proper, survivors, "Checks")]
-    short = PGD(threat, _PROBE_STEPS, threat.epsilon / 4)
+        proper = pgd_attack(trial, PGD.for_evaluation(threat, PROBE_STEPS), _PROBE_RESTART)
+        survivors = survivors[~subject.breaks(proper, survivors, "Checks")]
     probes = {
-        "zero_gradient": lambda block: Found(_has_no_gradient(subject, block), block.images),
-        "noise": lambda block: _noise(subject, threat, suite.seed, block),
-        "one_step": lambda block: _from_clean(subject, PGD(threat, 1, threat.epsilon), block),
-        "margin_loss": pgd_attack(subject, short, suite.seed, _PROBE_RESTART, _margin),
+        "zero_gradient": lambda batch: Found(_has_no_gradient(subject, batch), batch.images),
+        "noise": lambda batch: _noise(subject, threat, trial.suite.seed, batch),
+        "one_step": lambda batch: _from_clean(subject, PGD(threat, 1, threat.epsilon), batch),
+        "margin_loss": pgd_attack(trial, PGD(threat, PROBE_STEPS, threat.epsilon / 4), _PROBE_RESTART, _margin),
     }
-    return {name: breaks(subject, probe, survivors, "Checks") for name, probe in probes.items()}
+    return {name: subject.breaks(probe, survivors, "Checks") for name, probe in probes.items()}
 
 
-def _is_too_short(threat: Ball, suite: Suite) -> bool:
-    """Whether the suite's PGD has few steps, or cannot cross the ball."""
-    pgd = PGD.for_evaluation(threat, suite.steps, suite.step_size)
-    return suite.name == "pgd" and (pgd.steps < _PROBE_STEPS or pgd.steps * pgd.step_size < 2 * threat.epsilon)
-
-
-def _has_no_gradient(subject: Subject, block: Block) -> Tensor:
+def _has_no_gradient(subject: Subject, batch: Examples) -> Tensor:
     flags = []
-    for part in chunks(len(block.images), subject.batch_size):
+    for part in chunks(len(batch.images), subject.batch_size):
         with torch.enable_grad():
-            images = block.images[part].detach().requires_grad_()
-            loss = cross_entropy(subject.network(images), block.labels[part]).sum()
+            images = batch.images[part].detach().requires_grad_()
+            loss = cross_entropy(subject.network(images), batch.labels[part]).sum()
             gradient = (
                 torch.autograd.grad(loss, images, materialize_grads=True)[0] if loss.requires_grad else 0 * images
             )
@@ -117,25 +116,26 @@ def _has_no_gradient(subject: Subject, block: Block) -> Tensor:
     return torch.cat(flags)
 
 
-def _noise(subject: Subject, threat: Ball, seed: int, block: Block) -> Found:
+def _noise(subject: Subject, threat: Ball, seed: int, batch: Examples) -> Found:
     """Random points on the ball's surface, which do more harm than those inside."""
-    broken = torch.zeros_like(block.labels, dtype=torch.bool)
+    broken = torch.zeros_like(batch.labels, dtype=torch.bool)
     for draw in range(_NOISE_DRAWS):
-        noise = keyed_draw(seed, block.rows, _PROBE_RESTART - 1 - draw)(block.images[0].numel()) - 0.5
-        moved = block.images + threat.epsilon * threat.direction(noise.view(block.images.shape))
-        broken |= subject.predict(threat.project(moved, block.images)) != block.labels
-    return Found(broken, block.images)
+        noise = keyed_draw(seed, batch.rows, _PROBE_RESTART - 1 - draw)(batch.images[0].numel()) - 0.5
+        moved = batch.images + threat.epsilon * threat.direction(noise.view(batch.images.shape))
+        broken |= subject.predict(threat.project(moved, batch.images)) != batch.labels
+    return Found(broken, batch.images)
 
 
-def _from_clean(subject: Subject, pgd: PGD, block: Block) -> Found:
-    return pgd.find_errors(subject.network, block.images, block.labels, block.images, chunk=subject.batch_size)
+def _from_clean(subject: Subject, pgd: PGD, batch: Examples) -> Found:
+    return pgd.find_errors(subject.network, batch.images, batch.labels, batch.images, chunk=subject.batch_size)
 
 
-def _unbounded(subject: Subject, threat: Ball, suite: Suite) -> Attack:
+def _unbounded(trial: Trial) -> Attack:
     """PGD within a radius that covers every image, from the clean one: pure noise can be a plateau of honest models."""
-    radius = 1.0 if isinstance(threat, Linf) else sqrt(prod(subject.test.image_shape))
+    threat, subject = trial.ball, trial.subject
+    radius = threat.diameter(subject.test.image_shape)
     pgd = PGD(replace(threat, epsilon=radius), 50, radius / 25)
-    return lambda block: _from_clean(subject, pgd, block)
+    return lambda batch: _from_clean(subject, pgd, batch)
 
 
 def _margin(logits: Tensor, labels: Tensor) -> Tensor:

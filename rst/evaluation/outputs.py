@@ -3,11 +3,13 @@
 import csv
 import io
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rst._runtime.storage import write_bytes
+from rst.attacks import Threat
+from rst.config._threat import threat_text
 from rst.data.image_set import ImageSet
 from rst.evaluation.result import Evaluation, wilson_interval
 from rst.evaluation.state import State
@@ -19,12 +21,9 @@ if TYPE_CHECKING:
 OUTCOMES, CURVE, BROKEN = "outcomes.csv", "curve.png", "broken_examples.png"
 
 
-def write_outputs(folder: Path, evaluation: Evaluation, test: ImageSet, state: State) -> None:
+def write_outputs(folder: Path, evaluation: Evaluation) -> None:
     write_bytes(folder / OUTCOMES, _outcomes(evaluation).encode())
-    figures = {
-        CURVE: _curve(evaluation) if len(evaluation.curve) > 1 else None,
-        BROKEN: _broken_examples(evaluation, test, state) if len(state.gallery) else None,
-    }
+    figures = dict.fromkeys([CURVE, BROKEN]) | {name: draw() for name, draw in evaluation.figures.items()}
     for name, figure in figures.items():
         if figure is None:
             # An earlier evaluation's figure would pass for this one's.
@@ -45,42 +44,43 @@ def _outcomes(evaluation: Evaluation) -> str:
         "correct": evaluation.correct.astype(int),
         "robust": evaluation.robust.astype(int),
         "broken_by": evaluation.broken_by,
+        **evaluation.columns,
     }
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
     return text.getvalue()
 
 
-def _curve(evaluation: Evaluation) -> "Figure":
+def draw_curve(curve: list[dict[str, Any]], threat: Threat, suite_name: str) -> "Figure | None":
+    if len(curve) < 2:
+        return None
     from matplotlib.figure import Figure
 
-    key, factor, label = {
-        "linf": ("epsilon", 255, "ℓ∞ radius ε × 255"),
-        "l2": ("epsilon", 1, "ℓ2 radius ε"),
-        "spatial": ("scale", 1, "share of the largest rotation and shift"),
-    }.get(evaluation.threat["name"], ("epsilon", 1, "radius ε"))
-    examples = evaluation.curve[0]["examples"]
-    sizes = np.array([point[key] * factor for point in evaluation.curve])
-    accuracies = np.array([point["accuracy"] for point in evaluation.curve])
+    key, factor, label = threat_text(threat.describe()).axis
+    examples = curve[0]["examples"]
+    sizes = np.array([point[key] * factor for point in curve])
+    accuracies = np.array([point["accuracy"] for point in curve])
     intervals = np.array([wilson_interval(round(accuracy * examples), examples) for accuracy in accuracies])
-    at_threat = np.array([point["scale"] == 1 for point in evaluation.curve])
+    at_threat = np.array([point["scale"] == 1 for point in curve])
 
     figure = Figure(figsize=(5.5, 3.8), layout="constrained")
     axes = figure.subplots()
     axes.fill_between(sizes, *(100 * intervals.T), alpha=0.2, linewidth=0, label="95% interval")
     axes.plot(sizes, 100 * accuracies, "o-", markersize=4, label="short attack")
-    axes.plot(sizes[at_threat], 100 * accuracies[at_threat], "D", color="C3", label=evaluation.attack["name"])
+    axes.plot(sizes[at_threat], 100 * accuracies[at_threat], "D", color="C3", label=suite_name)
     axes.set(xlabel=label, ylabel=f"accuracy on {examples:,} images (%)", ylim=(-2, 102))
     axes.grid(alpha=0.3)
     axes.legend()
     return figure
 
 
-def _broken_examples(evaluation: Evaluation, test: ImageSet, state: State) -> "Figure":
+def draw_broken_examples(test: ImageSet, state: State) -> "Figure | None":
+    if not len(state.gallery):
+        return None
     from matplotlib.figure import Figure
 
     def name(label: int) -> str:
-        text = "NaN" if label == NO_CLASS else evaluation.class_names[label]
+        text = "NaN" if label == NO_CLASS else test.class_names[label] if test.class_names else str(label)
         return text if len(text) <= 14 else text[:13] + "…"
 
     rows = state.gallery_rows

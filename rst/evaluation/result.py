@@ -1,11 +1,15 @@
 """What an evaluation found, image by image and in sum."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import sqrt
 from statistics import NormalDist
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 CLEAN = "clean"
 """In `broken_by`: the image was wrong before any attack."""
@@ -30,6 +34,14 @@ class Evaluation:
     class_names: list[str] = field(repr=False)
     curve: list[dict[str, Any]] = field(repr=False)
     checks: dict[str, Any] = field(repr=False)
+    columns: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    """What else the suite knows of each image. These are further columns of outcomes.csv."""
+    details: dict[str, Any] = field(default_factory=dict, repr=False)
+    """Further fields of the report."""
+    notes: list[str] = field(default_factory=list, repr=False)
+    """Lines for the terminal."""
+    figures: dict[str, Callable[[], "Figure | None"]] = field(default_factory=dict, repr=False)
+    """For each file name, a function that draws it, or returns None if there is nothing to show."""
 
     @property
     def correct(self) -> np.ndarray:
@@ -68,6 +80,7 @@ class Evaluation:
             "checks": self.checks,
             "curve": self.curve,
             "per_class": self._per_class(),
+            **self.details,
         }
 
     def _per_class(self) -> list[dict[str, Any]]:

@@ -2,25 +2,34 @@
 
 import hashlib
 import io
+import time
 import zipfile
-from dataclasses import dataclass, fields
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
 from rst._runtime.storage import check_format, write_bytes
+from rst._runtime.world import World
 from rst.errors import RstError
 
 FORMAT = 1
 GALLERY_SIZE = 8
+SAVE_EVERY_SECONDS = 20.0
+
+Arrays = dict[str, np.ndarray]
 
 
 class Outcome(NamedTuple):
-    """One attack on a block: for each image its row, whether it broke and the class then predicted."""
+    """One attack on a batch: for each image its row, whether it broke and the class then predicted."""
 
     rows: np.ndarray
     broken: np.ndarray
@@ -33,7 +42,6 @@ class Outcome(NamedTuple):
 class State:
     """Arrays over the whole test set, whichever images are attacked. All ranks hold the same."""
 
-    first_logits: np.ndarray
     predictions: np.ndarray
     survived: np.ndarray
     """How many stages each image has withstood. A broken one fell to the next."""
@@ -43,10 +51,9 @@ class State:
     gallery: np.ndarray
 
     @classmethod
-    def fresh(cls, first_logits: np.ndarray, predictions: np.ndarray, image_shape: tuple[int, int, int]) -> "State":
+    def fresh(cls, predictions: np.ndarray, image_shape: tuple[int, int, int]) -> "State":
         height, width, channels = image_shape
         return cls(
-            first_logits,
             predictions,
             survived=np.zeros(len(predictions), np.int64),
             broken=np.zeros(len(predictions), bool),
@@ -64,29 +71,62 @@ class State:
         attacked[fallen] = outcome.predictions[outcome.broken]
         gallery_rows = np.concatenate([self.gallery_rows, fallen])[:GALLERY_SIZE]
         gallery = np.concatenate([self.gallery, outcome.examples])[:GALLERY_SIZE]
-        return State(self.first_logits, self.predictions, survived, broken, attacked, gallery_rows, gallery)
+        return State(self.predictions, survived, broken, attacked, gallery_rows, gallery)
 
-    def save(self, path: Path) -> None:
-        content = io.BytesIO()
-        np.savez_compressed(content, format=FORMAT, **vars(self))
-        write_bytes(path, content.getbuffer())
 
-    @classmethod
-    def load(cls, path: Path, first_logits: np.ndarray) -> "State | None":
-        """None if there is nothing to resume. The logits tell apart networks that differ in code, not in weights."""
-        if not path.exists():
+@dataclass(frozen=True)
+class StateFile:
+    """Arrays that outlive an interruption. Without a path, nothing is kept. Every rank makes each call."""
+
+    path: Path | None
+    first_logits: np.ndarray
+    """Stored too, since they tell apart networks that have the same weights but other code."""
+    world: World
+
+    def load(self) -> Arrays | None:
+        """None if there is nothing to resume."""
+        return self.world.on_main(self._read)
+
+    @contextmanager
+    def saving(self, arrays: Callable[[], Arrays | None]) -> Iterator[Callable[[], None]]:
+        """Saves at the end, also on Ctrl-C and SIGTERM. Call what it yields between rounds, to save now and then."""
+        saved_at = time.monotonic()
+
+        def save(after_seconds: float = 0) -> None:
+            nonlocal saved_at
+            if self.path is not None and time.monotonic() - saved_at >= after_seconds and (current := arrays()):
+                content = io.BytesIO()
+                stored: dict[str, Any] = {"format": FORMAT, "first_logits": self.first_logits, **current}
+                np.savez_compressed(content, **stored)
+                write_bytes(self.path, content.getbuffer())
+                saved_at = time.monotonic()
+
+        try:
+            yield partial(self.world.on_main, partial(save, SAVE_EVERY_SECONDS))
+        except BaseException:
+            # A failure to save must not hide the cause.
+            if self.world.is_main:
+                with suppress(RstError):
+                    save()
+            raise
+        self.world.on_main(save)
+
+    def _read(self) -> Arrays | None:
+        if self.path is None or not self.path.exists():
             return None
         try:
-            with path.open("rb") as file, np.load(file) as stored:
-                found = stored["format"].item()
-                state = cls(**{each.name: stored[each.name] for each in fields(cls)}) if found == FORMAT else None
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise RstError(f"{path} is damaged. Delete it, and the evaluation starts afresh.") from error
-        check_format(path, found, FORMAT)
+            with self.path.open("rb") as file, np.load(file) as stored:
+                arrays = dict(stored)
+            check_format(self.path, arrays.pop("format").item(), FORMAT)
+            first_logits = arrays.pop("first_logits")
+        except RstError:
+            raise
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error):
+            self.world.say(f"{self.path} is damaged, so the evaluation starts afresh.")
+            return None
         # Loose enough for a resume on other hardware.
-        tolerance = 0.01 * np.abs(np.nan_to_num(first_logits)).max()
-        same = state is not None and np.allclose(state.first_logits, first_logits, 0, tolerance, equal_nan=True)
-        return state if same else None
+        tolerance = 0.01 * np.abs(np.nan_to_num(self.first_logits)).max()
+        return arrays if np.allclose(first_logits, self.first_logits, 0, tolerance, equal_nan=True) else None
 
 
 def weights_digest(model: nn.Module) -> str:

@@ -12,10 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rst._fast.folding import fast_eval_forward
-from rst._runtime.hardware import keep_freed_memory
+from rst._fast.forward import eval_forward
 from rst._runtime.world import World
-from rst.attacks import Network, frozen
+from rst.attacks import Found, Network, frozen
 from rst.attacks.search import chunks
 from rst.data.image_set import ImageSet
 from rst.errors import RstError
@@ -25,16 +24,19 @@ T = TypeVar("T")
 NO_CLASS = -1
 """The prediction where the logits hold NaN."""
 
-_BATCHES_A_BLOCK = 8
-_MAX_BLOCK_VALUES = 1 << 26
+_BATCHES_A_ROUND = 8
+_MAX_ROUND_VALUES = 1 << 26
 
 
-class Block(NamedTuple):
+class Examples(NamedTuple):
     """Images (N, C, H, W) in [0, 1] on the device, their labels, and their rows in the test set."""
 
     images: Tensor
     labels: Tensor
     rows: Tensor
+
+
+Attack = Callable[[Examples], Found]
 
 
 @dataclass(frozen=True)
@@ -46,35 +48,39 @@ class Subject:
     batch_size: int
 
     @property
-    def block_size(self) -> int:
+    def round_size(self) -> int:
         """Several batches are attacked together, so that the survivors still fill batches."""
-        fitting = _MAX_BLOCK_VALUES // (self.batch_size * prod(self.test.image_shape))
-        return self.batch_size * max(1, min(_BATCHES_A_BLOCK, fitting))
+        fitting = _MAX_ROUND_VALUES // (self.batch_size * prod(self.test.image_shape))
+        return self.batch_size * max(1, min(_BATCHES_A_ROUND, fitting))
 
-    def block(self, rows: np.ndarray) -> Block:
+    def examples(self, rows: np.ndarray) -> Examples:
         device = self.world.device
         pixels = torch.from_numpy(self.test.take(rows)).to(device).permute(0, 3, 1, 2)
         images = pixels.to(torch.float32, memory_format=torch.contiguous_format) / 255
-        return Block(images, torch.tensor(self.labels[rows], device=device), torch.tensor(rows, device=device))
+        return Examples(images, torch.tensor(self.labels[rows], device=device), torch.tensor(rows, device=device))
 
     def predict(self, images: Tensor) -> Tensor:
         logits = torch.cat([self.network(images[part]) for part in chunks(len(images), self.batch_size)])
         return logits.argmax(1).masked_fill(logits.isnan().any(1), NO_CLASS)
 
-    def rounds(self, work: Callable[[Block], T], rows: np.ndarray, size: int) -> Iterator[list[T]]:
+    def rounds(self, work: Callable[[Examples], T], rows: np.ndarray, size: int) -> Iterator[list[T]]:
         """`work` on all of `rows`, `size` a rank at a time. Every rank gets each round's results, in order."""
         for part in chunks(len(rows), size * self.world.size):
             mine = np.array_split(rows[part], self.world.size)[self.world.rank]
-            yield list(chain(*self.world.gather([work(self.block(mine))] if len(mine) else [])))
+            yield list(chain(*self.world.gather([work(self.examples(mine))] if len(mine) else [])))
 
-    def measure(self, work: Callable[[Block], Tensor], rows: np.ndarray, description: str) -> np.ndarray:
+    def measure(self, work: Callable[[Examples], Tensor], rows: np.ndarray, description: str) -> np.ndarray:
         """One value for each of `rows`, of which there is at least one."""
         values: list[np.ndarray] = []
         with self.world.progress(description, len(rows)) as bar:
-            for results in self.rounds(lambda block: work(block).cpu().numpy(), rows, self.block_size):
+            for results in self.rounds(lambda batch: work(batch).cpu().numpy(), rows, self.round_size):
                 values += results
                 bar.update(sum(map(len, results)))
         return np.concatenate(values)
+
+    def breaks(self, attack: Attack, rows: np.ndarray, description: str) -> np.ndarray:
+        """Whether `attack` breaks each of `rows`."""
+        return self.measure(lambda batch: attack(batch).broken, rows, description) if len(rows) else np.zeros(0, bool)
 
 
 @contextmanager
@@ -83,7 +89,6 @@ def prepared(model: nn.Module, test: ImageSet, world: World, batch_size: int | N
     if test.labels is None or not len(test):
         raise RstError(f"An evaluation needs labelled images, but got {test}.")
     device = world.device
-    keep_freed_memory(device)
     batch_size = batch_size or _default_batch_size(test, device)
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
@@ -127,10 +132,9 @@ def _on_device(model: nn.Module, device: torch.device) -> nn.Module:
 
 
 def _as_network(model: nn.Module) -> Network:
-    forward = fast_eval_forward(model)
-    # Other people's networks may call .view, which channels-last breaks.
-    layout = torch.contiguous_format if forward is model else torch.channels_last
-    return lambda images: forward(images.contiguous(memory_format=layout))
+    forward = eval_forward(model)
+    # A copy, so that a network which changes its input in place moves neither the clean image nor an attack's point.
+    return lambda images: forward(images.clone())
 
 
 @contextmanager

@@ -1,60 +1,101 @@
-"""Which attacks an evaluation runs, on how many images."""
+"""Which suite an evaluation runs, with which settings, on how many images."""
 
-import math
-from dataclasses import dataclass
-from importlib.util import find_spec
-from typing import Literal, get_args
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from inspect import signature
+from typing import Any
 
-from rst.attacks import L2, Linf, Spatial, Threat
-from rst.errors import RstError, missing_extra
+from rst import config
+from rst._runtime.targets import locate
+from rst.attacks import Threat
+from rst.config._schema import Section, validate
+from rst.errors import RstError
+from rst.evaluation.evaluator import Evaluator
 
-SuiteName = Literal["pgd", "grid", "apgd", "autoattack"]
+SUITES = {
+    "pgd": "rst.evaluation.searches.PGDRestarts",
+    "grid": "rst.evaluation.searches.WholeGrid",
+    "apgd": "rst.evaluation.autoattack.APGD",
+    "autoattack": "rst.evaluation.autoattack.AutoAttack",
+}
 
-_LEAST = {"examples": 1, "steps": 1, "restarts": 1, "seed": 0, "batch_size": 1, "diagnostic_examples": 0}
+_DEFAULT = config.Evaluation()
 
 
 @dataclass(frozen=True)
 class Suite:
-    """`examples` is the size of a seeded draw from the test set; `steps`, `step_size` and `restarts` are PGD's.
+    """The `evaluation.*` keys, from Python. `name` is that of `evaluation=NAME`, or an `Evaluator`'s import path.
 
-    The curve and the checks for masked gradients use the first `diagnostic_examples` of that draw.
+    `examples` is the size of a seeded draw from the test set; `steps`, `step_size` and `restarts` are PGD's. The curve
+    and the checks for masked gradients use the first `diagnostic_examples` of that draw. `options` holds whatever
+    else the suite takes, such as {"sigma": 0.5} for `certify`.
     """
 
-    name: SuiteName = "pgd"
-    examples: int | None = None
-    steps: int = 40
-    step_size: float | None = None
-    restarts: int = 5
-    seed: int = 0
-    batch_size: int | None = None
-    diagnostic_examples: int = 500
+    name: str = "pgd"
+    examples: int | None = _DEFAULT.examples
+    steps: int = _DEFAULT.steps
+    step_size: float | None = _DEFAULT.step_size
+    restarts: int = _DEFAULT.restarts
+    seed: int = _DEFAULT.seed
+    batch_size: int | None = _DEFAULT.batch_size
+    diagnostic_examples: int = _DEFAULT.diagnostic_examples
+    save_images: bool = _DEFAULT.save_images
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        if self.name not in get_args(SuiteName):
-            raise RstError(f"There is no suite {self.name!r}. Choose from: {', '.join(get_args(SuiteName))}.")
-        for key, least in _LEAST.items():
-            value = getattr(self, key)
-            if value is None and key in ("examples", "batch_size"):
-                continue
-            if not isinstance(value, int) or not least <= value < 2**32:
-                raise RstError(f"evaluation.{key}={value!r}: expected a whole number from {least} to 2**32 - 1.")
-        if self.step_size is not None and not 0 < self.step_size < math.inf:
-            raise RstError(f"evaluation.step_size={self.step_size}: expected a positive number.")
+        _kind_of(self.name)
+        for name, value in self._keys().items():
+            if name in vars(self):
+                object.__setattr__(self, name, value)
+
+    def evaluator(self) -> Evaluator:
+        """Each argument of its constructor gets the key of that name, or else the option."""
+        kind, keys = _kind_of(self.name), self._keys()
+        takes = signature(kind)
+        arguments = {**self.options, **{name: keys[name] for name in takes.parameters if name in keys}}
+        arguments = {name: value for name, value in arguments.items() if name in takes.parameters or name not in keys}
+        try:
+            takes.bind(**arguments)
+        except TypeError as error:
+            raise RstError(f"The arguments do not fit the suite {self.name}: {error}.") from None
+        return kind(**arguments)
+
+    def _keys(self) -> dict[str, Any]:
+        """The value of every `evaluation.*` key, checked against its limits."""
+        given = {name: value for name, value in {**vars(self), **self.options}.items() if name in vars(_DEFAULT)}
+        return dict(validate(_Nested, {"evaluation": given}).evaluation)
+
+
+class _Nested(Section):
+    """So that an error names the key in full, as `evaluation.steps`."""
+
+    evaluation: config.Evaluation
 
 
 def check_suite(suite: Suite, threat: Threat, num_classes: int) -> None:
     """Raise now what would stop the evaluation later."""
-    if isinstance(threat, Spatial) != (suite.name == "grid"):
-        fitting = "grid" if isinstance(threat, Spatial) else "pgd, apgd or autoattack"
-        raise RstError(f"The suite {suite.name} does not fit the threat {threat}. Use {fitting}.")
-    if suite.name not in ("apgd", "autoattack"):
-        return
-    if not isinstance(threat, Linf | L2):
-        raise RstError(f"evaluation={suite.name} knows only Linf and L2, not {threat}. Use evaluation=pgd.")
-    if num_classes < 4:
-        raise RstError(
-            f"evaluation={suite.name} needs at least 4 classes, not {num_classes}: its targeted loss is scaled by the "
-            "third and fourth largest logits. Use evaluation=pgd."
-        )
-    if find_spec("pyautoattack") is None:
-        raise missing_extra(f"evaluation={suite.name}", "autoattack")
+    evaluator = suite.evaluator()
+    if not evaluator.takes(threat):
+        fitting = threat.default_suite
+        raise RstError(f"evaluation={suite.name} does not fit the threat {threat.label}. Use evaluation={fitting}.")
+    evaluator.check(threat, num_classes)
+
+
+def suite_from_config(evaluation: config.Evaluation, threat: config.Threat) -> Suite:
+    keys = evaluation.model_dump(exclude={"suite", "target", "arguments"}, exclude_defaults=True)
+    fields = {name: keys.pop(name) for name in list(keys) if name in Suite.__dataclass_fields__}
+    return Suite(evaluation.suite_for(threat), **fields, options=keys | evaluation.arguments)
+
+
+def suite_options(evaluation: config.Evaluation, threat: config.Threat) -> tuple[str, ...]:
+    """Those of the `evaluation.*` keys marked IF_TAKEN that the chosen suite takes."""
+    return _kind_of(evaluation.suite_for(threat)).options()
+
+
+def _kind_of(name: str) -> type[Evaluator]:
+    if name not in SUITES and "." not in str(name):
+        raise RstError(f"There is no suite {name!r}. Choose from: {', '.join(SUITES)}.")
+    kind = locate("evaluation._target_", SUITES.get(name, name))
+    if not (isinstance(kind, type) and issubclass(kind, Evaluator)):
+        raise RstError(f"evaluation._target_={name} must be a subclass of rst.evaluation.Evaluator.")
+    return kind

@@ -1,13 +1,14 @@
 """What `rst.evaluate` does: a checkpoint and a config in, a folder with report.json out."""
 
 import re
-from dataclasses import asdict, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rst._runtime.hardware import describe_hardware, versions
-from rst._runtime.storage import default_cache_dir, digest_of, file_digest, read_json, remove_partial_files, write_json
+from rst._runtime.storage import default_cache_dir, digest_of, file_digest
 from rst._runtime.tracking import wandb_run
 from rst._runtime.world import World
 from rst.config import Data, Logger
@@ -17,15 +18,15 @@ from rst.config._schema import flatten
 from rst.data.image_set import ImageSet, describe_shape
 from rst.data.sources import load_test_set
 from rst.errors import RstError
+from rst.evaluation import Suite, check_suite, evaluate, suite_from_config, threat_from_config
 from rst.evaluation.outputs import BROKEN, CURVE
-from rst.evaluation.running import evaluate
-from rst.evaluation.settings import suite_from_config, threat_from_config
 from rst.evaluation.state import weights_digest
-from rst.evaluation.suite import Suite, check_suite
+from rst.evaluation.suite import suite_options
 from rst.models.loading import Checkpoint, load_checkpoint
 from rst.models.saving import save_model
 from rst.pipeline.evaluate_inputs import Training
-from rst.pipeline.folder import MODEL_FILE, REPORT_FILE, claim
+from rst.pipeline.folder import MODEL_FILE, make_once
+from rst.pipeline.report import Report
 
 # Format 1 stores these keys even at their defaults. Any other is left out at its default, so that adding a key does not
 # change the identity of finished evaluations.
@@ -33,7 +34,7 @@ _ALWAYS_STORED = """data.name threat.name threat.epsilon threat.max_angle threat
     evaluation.step_size evaluation.restarts evaluation.diagnostic_examples seed""".split()  # noqa: SIM905
 
 
-def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world: World) -> tuple[Path, dict[str, Any]]:
+def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world: World) -> tuple[Path, Report]:
     """The evaluation's folder and its report. A finished evaluation is read back, an interrupted one resumed."""
     checkpoint = load_checkpoint(config.checkpoint, trust=config.trust, **config.model.model_dump())
     description: Any = checkpoint.model.description
@@ -55,14 +56,10 @@ def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world
     settings = _settings(config, suite, digest, test)
     identity = digest_of(settings)
     folder = config.run_dir or config.runs_root / _folder_name(config, checkpoint, training, suite, identity)
-    with world.locked(folder / ".lock", f"the evaluation in {folder}"):
-        world.on_main(partial(claim, folder, {"kind": "evaluate", "identity": identity, "settings": settings}))
-        if world.on_main((folder / REPORT_FILE).exists):
-            world.say("This evaluation has finished before.")
-            return folder, read_json(folder / REPORT_FILE, newest_format=1)
-        world.on_main(partial(remove_partial_files, folder))
+
+    def make() -> dict[str, Any]:
         measured = evaluate(checkpoint.model, test, threat, suite, world=world, folder=folder).as_report()
-        report = {
+        return {
             "format": 1,
             "kind": "evaluate",
             **measured,
@@ -78,8 +75,11 @@ def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world
             "versions": versions(),
             "hardware": describe_hardware(world.device, world.size),
         }
-        world.on_main(partial(write_json, folder / REPORT_FILE, report))
-    if config.logger.name == "wandb" and world.is_main:
+
+    report, is_new = make_once(folder, {"kind": "evaluate", "identity": identity, "settings": settings}, world, make)
+    if not is_new:
+        world.say("This evaluation has finished before.")
+    elif config.logger.name == "wandb" and world.is_main:
         _log(config.logger, folder, report)
     return folder, report
 
@@ -136,14 +136,14 @@ def _training_warnings(training: Training, checkpoint: Checkpoint, config: Evalu
 
 def _settings(config: EvaluateConfig, suite: Suite, checkpoint_digest: str, test: ImageSet) -> dict[str, Any]:
     """All that decides the report, under the command line's keys. Files go by their content, not their paths."""
-    unused = {"name", "seed", "batch_size"} | (set() if suite.name == "pgd" else {"steps", "step_size", "restarts"})
-    evaluation = {key: value for key, value in asdict(suite).items() if key not in unused}
+    taken = {"diagnostic_examples", "target", "arguments", *suite_options(config.evaluation, config.threat)}
+    evaluation = config.evaluation.model_dump(mode="json", by_alias=True, include=taken)
     settings = flatten(
         {
             "checkpoint": {"digest": checkpoint_digest},
             "model": config.model.model_dump(exclude_none=True),
             "data": {"name": config.data.name, "digest": test.digest},
-            "threat": config.threat.model_dump(),
+            "threat": config.threat.plain(),
             "evaluation": {"suite": suite.name, **evaluation, "examples": min(suite.examples or len(test), len(test))},
             "seed": suite.seed,
         }
@@ -171,7 +171,7 @@ def _from_training(checkpoint: Checkpoint, training: Training | None) -> dict[st
     return {**known, "run": origin | {key: report.get(key) for key in ("seed", "labelled", "pool")}}
 
 
-def _log(logger: Logger, folder: Path, report: dict[str, Any]) -> None:
+def _log(logger: Logger, folder: Path, report: Mapping[str, Any]) -> None:
     import wandb
 
     place = logger.model_dump(exclude={"name"})
