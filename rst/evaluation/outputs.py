@@ -7,22 +7,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rst._runtime.storage import write_bytes
+from rst._runtime.storage import atomic_path, write_bytes
 from rst.attacks import Threat
 from rst.config._threat import threat_text
 from rst.data.image_set import ImageSet
 from rst.evaluation.result import Evaluation, wilson_interval
-from rst.evaluation.state import State
+from rst.evaluation.state import GALLERY_SIZE, State
 from rst.evaluation.subject import NO_CLASS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 OUTCOMES, CURVE, BROKEN = "outcomes.csv", "curve.png", "broken_examples.png"
+ADVERSARIAL = "adversarial.npz"
 
 
 def write_outputs(folder: Path, evaluation: Evaluation) -> None:
     write_bytes(folder / OUTCOMES, _outcomes(evaluation).encode())
+    if evaluation.images is not None:
+        with atomic_path(folder / ADVERSARIAL) as temporary, temporary.open("wb") as file:
+            np.savez(file, format=1, images=evaluation.images, labels=evaluation.labels, rows=evaluation.rows)
     figures = dict.fromkeys([CURVE, BROKEN]) | {name: draw() for name, draw in evaluation.figures.items()}
     for name, figure in figures.items():
         if figure is None:
@@ -83,10 +87,10 @@ def draw_broken_examples(test: ImageSet, state: State) -> "Figure | None":
         text = "NaN" if label == NO_CLASS else test.class_names[label] if test.class_names else str(label)
         return text if len(text) <= 14 else text[:13] + "…"
 
-    rows = state.gallery_rows
+    rows = state.gallery_rows[:GALLERY_SIZE]
     figure = Figure(figsize=(0.4 + 1.15 * len(rows), 4.1), layout="constrained")
     grid = figure.subplots(3, len(rows), squeeze=False)
-    pairs = zip(test.take(rows) / 255, state.gallery.transpose(0, 2, 3, 1), strict=True)
+    pairs = zip(test.take(rows) / 255, state.gallery[:GALLERY_SIZE].transpose(0, 2, 3, 1), strict=True)
     for column, row, (clean, attacked) in zip(grid.T, rows, pairs, strict=True):
         change = attacked - clean
         pictures = (clean, attacked, 0.5 + change / (2 * np.abs(change).max() or 1))

@@ -34,6 +34,10 @@ class Evaluation:
     class_names: list[str] = field(repr=False)
     curve: list[dict[str, Any]] = field(repr=False)
     checks: dict[str, Any] = field(repr=False)
+    passes: int = field(default=0, repr=False)
+    """What the suite cost: 1 for each image that went through the network, and 2 where a gradient came back."""
+    images: np.ndarray | None = field(default=None, repr=False)
+    """With `save_images`, float32 (N, C, H, W): the error that an attack found, or else the clean image."""
     columns: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
     """What else the suite knows of each image. These are further columns of outcomes.csv."""
     details: dict[str, Any] = field(default_factory=dict, repr=False)

@@ -1,6 +1,7 @@
 """An evaluation from start to end: check the model, run the suite, write the files."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from rst.data.image_set import ImageSet, describe_shape
 from rst.errors import RstError
 from rst.evaluation.evaluator import Trial
 from rst.evaluation.outputs import write_outputs
+from rst.evaluation.plausibility import doubts
 from rst.evaluation.result import Evaluation
 from rst.evaluation.state import weights_digest
 from rst.evaluation.subject import Subject, prepared
@@ -41,6 +43,7 @@ def evaluate(
         trial = Trial(subject, threat, suite, _first_logits(subject), path, weights_digest(model) if path else "")
         check_suite(suite, threat, trial.num_classes)
         evaluation = suite.evaluator().run(trial)
+    evaluation = replace(evaluation, warnings=doubts(trial, evaluation) + evaluation.warnings)
     if path is not None:
         world.on_main(partial(write_outputs, path, evaluation))
     return evaluation

@@ -25,17 +25,19 @@ FORMAT = 1
 GALLERY_SIZE = 8
 SAVE_EVERY_SECONDS = 20.0
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, Any]
 
 
 class Outcome(NamedTuple):
     """One attack on a batch: for each image its row, whether it broke and the class then predicted."""
 
+    passes: int
     rows: np.ndarray
     broken: np.ndarray
     predictions: np.ndarray
     examples: np.ndarray
-    """The first few broken images, (n, C, H, W)."""
+    """The first few broken images, or all of them, (n, C, H, W)."""
+    notes: np.ndarray
 
 
 @dataclass
@@ -49,9 +51,12 @@ class State:
     attacked_predictions: np.ndarray
     gallery_rows: np.ndarray
     gallery: np.ndarray
+    notes: np.ndarray
+    """What the suite's earlier stages have found out about each image, for its later ones."""
+    passes: int = 0
 
     @classmethod
-    def fresh(cls, predictions: np.ndarray, image_shape: tuple[int, int, int]) -> "State":
+    def fresh(cls, predictions: np.ndarray, image_shape: tuple[int, int, int], notes_per_image: int) -> "State":
         height, width, channels = image_shape
         return cls(
             predictions,
@@ -60,18 +65,22 @@ class State:
             attacked_predictions=predictions.copy(),
             gallery_rows=np.zeros(0, np.int64),
             gallery=np.zeros((0, channels, height, width), np.float32),
+            notes=np.zeros((len(predictions), notes_per_image), np.float32),
         )
 
-    def after(self, outcome: Outcome) -> "State":
+    def after(self, outcome: Outcome, gallery_size: int) -> "State":
         """A new state, so that a signal can never find a half-updated one."""
         survived, broken, attacked = self.survived.copy(), self.broken.copy(), self.attacked_predictions.copy()
         fallen = outcome.rows[outcome.broken]
         survived[outcome.rows[~outcome.broken]] += 1
         broken[fallen] = True
         attacked[fallen] = outcome.predictions[outcome.broken]
-        gallery_rows = np.concatenate([self.gallery_rows, fallen])[:GALLERY_SIZE]
-        gallery = np.concatenate([self.gallery, outcome.examples])[:GALLERY_SIZE]
-        return State(self.predictions, survived, broken, attacked, gallery_rows, gallery)
+        gallery_rows = np.concatenate([self.gallery_rows, fallen])[:gallery_size]
+        gallery = np.concatenate([self.gallery, outcome.examples])[:gallery_size]
+        notes = self.notes.copy()
+        notes[outcome.rows] = outcome.notes
+        passes = self.passes + outcome.passes
+        return State(self.predictions, survived, broken, attacked, gallery_rows, gallery, notes, passes)
 
 
 @dataclass(frozen=True)
@@ -96,8 +105,7 @@ class StateFile:
             nonlocal saved_at
             if self.path is not None and time.monotonic() - saved_at >= after_seconds and (current := arrays()):
                 content = io.BytesIO()
-                stored: dict[str, Any] = {"format": FORMAT, "first_logits": self.first_logits, **current}
-                np.savez_compressed(content, **stored)
+                np.savez_compressed(content, format=FORMAT, first_logits=self.first_logits, **current)
                 write_bytes(self.path, content.getbuffer())
                 saved_at = time.monotonic()
 

@@ -39,9 +39,21 @@ class Examples(NamedTuple):
 Attack = Callable[[Examples], Found]
 
 
+class CountingNetwork:
+    """Counts a forward pass of one image as 1, and as 2 where it is made for a gradient."""
+
+    def __init__(self, network: Network) -> None:
+        self._network, self.passes = network, 0
+
+    def __call__(self, images: Tensor) -> Tensor:
+        self.passes += len(images) * (1 + images.requires_grad)
+        # A copy, so that a network which changes its input moves neither the clean image nor an attack's point.
+        return self._network(images.clone())
+
+
 @dataclass(frozen=True)
 class Subject:
-    network: Network
+    network: CountingNetwork
     test: ImageSet
     labels: np.ndarray
     world: World
@@ -97,7 +109,7 @@ def prepared(model: nn.Module, test: ImageSet, world: World, batch_size: int | N
         stack.enter_context(_plain_kernels())
         stack.enter_context(seeded(seed, device))
         try:
-            network = _as_network(stack.enter_context(frozen(_on_device(model, device))))
+            network = CountingNetwork(eval_forward(stack.enter_context(frozen(_on_device(model, device)))))
             yield Subject(network, test, test.labels, world, batch_size)
         except torch.OutOfMemoryError as error:
             raise RstError(f"{device} ran out of memory. Set evaluation.batch_size below {batch_size}.") from error
@@ -129,12 +141,6 @@ def _on_device(model: nn.Module, device: torch.device) -> nn.Module:
     if all(map(is_ready, chain(model.parameters(), model.buffers()))):
         return model
     return copy.deepcopy(model).to(device, torch.float32)
-
-
-def _as_network(model: nn.Module) -> Network:
-    forward = eval_forward(model)
-    # A copy, so that a network which changes its input in place moves neither the clean image nor an attack's point.
-    return lambda images: forward(images.clone())
 
 
 @contextmanager

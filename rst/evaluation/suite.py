@@ -14,9 +14,11 @@ from rst.evaluation.evaluator import Evaluator
 
 SUITES = {
     "pgd": "rst.evaluation.searches.PGDRestarts",
+    "fast": "rst.evaluation.fast.Fast",
     "grid": "rst.evaluation.searches.WholeGrid",
     "apgd": "rst.evaluation.autoattack.APGD",
     "autoattack": "rst.evaluation.autoattack.AutoAttack",
+    "certify": "rst.evaluation.certify.Certify",
 }
 
 _DEFAULT = config.Evaluation()

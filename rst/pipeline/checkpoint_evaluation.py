@@ -58,12 +58,16 @@ def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world
     folder = config.run_dir or config.runs_root / _folder_name(config, checkpoint, training, suite, identity)
 
     def make() -> dict[str, Any]:
-        measured = evaluate(checkpoint.model, test, threat, suite, world=world, folder=folder).as_report()
+        evaluation = evaluate(checkpoint.model, test, threat, suite, world=world, folder=folder)
+        for note in evaluation.notes:
+            world.say(note)
+        measured = evaluation.as_report()
         return {
             "format": 1,
             "kind": "evaluate",
             **measured,
             "warnings": warnings + measured["warnings"],
+            "test_digest": test.digest,
             "checkpoint": {"path": str(checkpoint.file.resolve()), "digest": digest},
             "model": description,
             "parameters": sum(parameter.numel() for parameter in checkpoint.model.parameters()),

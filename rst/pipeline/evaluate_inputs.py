@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 from rst import config
 from rst._runtime.storage import read_json
 from rst.config._evaluate import EvaluateConfig
+from rst.config._keys import defaults_of
 from rst.config._schema import validate
 from rst.errors import RstError
-from rst.pipeline.folder import MODEL_FILE, REPORT_FILE, SETTINGS_FILE
+from rst.pipeline.folder import BEST_FILE, LAST_FILE, MODEL_FILE, REPORT_FILE, SETTINGS_FILE, read_record
 
-_FILES_OF_A_RUN = (MODEL_FILE, "best.safetensors", "last.safetensors", "last.ckpt")
+_FILES_OF_A_RUN = (MODEL_FILE, BEST_FILE, LAST_FILE, "last.ckpt")
 
 
 class Training(NamedTuple):
-    """The run that a checkpoint comes from. It has no report while it is unfinished."""
+    """The run that a checkpoint comes from. It has no report while it is unfinished, or if that is damaged."""
 
     folder: Path
     record: dict[str, Any]
@@ -27,8 +28,14 @@ def resolve(values: dict[str, Any]) -> tuple[EvaluateConfig, Training | None]:
     trained = training.record["config"] if training else {}
     sections = {
         "data": _inherit(values["data"], trained.get("data", {}), config.Data.READING_KEYS),
-        "threat": _inherit(values["threat"], trained.get("threat", {}), tuple(config.Threat.model_fields)),
+        "threat": _inherit(values["threat"], trained.get("threat", {}), tuple(defaults_of(config.Threat))),
     }
+    target = sections["threat"].get("_target_")
+    if target and not values["threat"].get("_target_") and values["trust"] is not True:
+        raise RstError(
+            f"The run's threat is the class {target}, and importing it runs its code. "
+            "Add trust=true if you trust the run, or choose another threat with threat=NAME."
+        )
     if sections["threat"].get("name") == "spatial":
         sections["threat"].setdefault("epsilon", None)
     return validate(EvaluateConfig, values | sections), training
@@ -50,5 +57,4 @@ def _find_training(checkpoint: Path) -> Training | None:
         if folder == checkpoint:
             raise RstError(f"checkpoint={checkpoint} holds no training. Name a training's folder or a checkpoint file.")
         return None
-    finished = (folder / REPORT_FILE).exists()
-    return Training(folder, record, read_json(folder / REPORT_FILE, newest_format=1) if finished else {})
+    return Training(folder, record, read_record(folder / REPORT_FILE) or {})

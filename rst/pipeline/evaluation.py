@@ -25,12 +25,15 @@ def evaluate_run(run: Run, teacher: nn.Module | None, selection: dict[str, Any] 
 
     def briefly(network: nn.Module, name: str) -> dict[str, Any]:
         run.world.say(f"Evaluating the {name} model.")
-        plain, folder = replace(suite, diagnostic_examples=0), run.folder / f"evaluation-{name}"
+        plain, folder = replace(suite, diagnostic_examples=0, save_images=False), run.folder / f"evaluation-{name}"
         figures = evaluate(network, test, threat, plain, world=run.world, folder=folder).as_report()
         return {key: figures[key] for key in ("standard_accuracy", "robust_accuracy", "standard_accuracy_all")}
 
     student = load_model(run.folder / MODEL_FILE, trust=True)
-    figures = evaluate(student, test, threat, suite, world=run.world, folder=run.folder).as_report()
+    evaluation = evaluate(student, test, threat, suite, world=run.world, folder=run.folder)
+    for note in evaluation.notes:
+        run.world.say(note)
+    figures = evaluation.as_report() | {"test_digest": test.digest}
     if selection:
         last = briefly(load_model(run.folder / LAST_FILE, trust=True), "last")
         selection = selection | {"chosen": "best", "best": {key: figures[key] for key in last}, "last": last}

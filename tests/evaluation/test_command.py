@@ -21,7 +21,7 @@ from rst.results.runs import find_runs
 from tests.evaluation.toys import CPU, as_floats
 from tests.offline_wandb import offline_runs
 
-QUICK = [f"evaluation.{each}" for each in ("examples=24", "steps=2", "restarts=1", "diagnostic_examples=0")]
+QUICK = [f"evaluation.{each}" for each in ("examples=24", "steps=4", "restarts=1", "diagnostic_examples=0")]
 QUICK.append("trainer.accelerator=cpu")
 ORIGIN = {"identity": "abc", "group": "g", "experiment": "pgd_at", "budget": "smoke"}
 COUNTS = {"seed": 7, "labelled": 100, "pool": 0}

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from rst.attacks import Linf
+from rst.attacks import L2, Linf
 from rst.data.image_set import ImageSet
 from rst.models import WideResNet
 from rst.models.wide_resnet import Standardize
@@ -106,16 +106,44 @@ def test_warnings(forward, threat, warning):
 
 @pytest.mark.parametrize("steps", [1, 2, 10])
 @pytest.mark.parametrize("seed", range(3))
-def test_short_attacks_on_honest_models_raise_no_alarm(seed, steps):
+def test_short_attacks_on_honest_models_are_not_taken_for_masking(seed, steps):
     model, test = linear_problem(classes=2 + 4 * seed, seed=seed)
-    assert run(model, test, THREAT, steps=steps, restarts=1, diagnostic_examples=100).warnings == []
+    warnings = run(model, test, THREAT, steps=steps, restarts=1, diagnostic_examples=100).warnings
+    assert ["cannot cross the ball" in each for each in warnings] == [True] * (steps < 4)
 
 
-def test_an_untrained_network_that_knows_one_class_raises_no_alarm():
+def test_an_untrained_network_that_knows_one_class_is_told_so_and_not_called_masked():
     torch.manual_seed(0)
     model, (_, test) = WideResNet(10, 1, 2).eval(), linear_problem(count=30)
     model.fc.bias.data[0] = 5
     assert model(as_floats(test)).argmax(1).eq(0).all()
-    result = run(model, test, THREAT, steps=2, restarts=1, diagnostic_examples=30)
+    result = run(model, test, THREAT, steps=4, restarts=1, diagnostic_examples=30)
     assert result.robust_accuracy > 0.2
-    assert result.warnings == []
+    (warning,) = result.warnings
+    assert "predicts one class, 'class 0', for 30 of 30" in warning
+
+
+def test_figures_that_cannot_be_right_are_warned_of():
+    def warnings(model, test, threat=THREAT, **settings):
+        return " ".join(run(model, test, threat, restarts=1, **settings).warnings)
+
+    model, test = linear_problem(10)
+    images = test.take(np.arange(100))
+    assert warnings(model, test) == ""
+    assert "class order" in warnings(model, ImageSet(images, (test.labels + 3) % 10))
+    assert "10 outputs, but the labels have only 2" in warnings(model, ImageSet(images, test.labels % 2))
+    assert "threat.epsilon=128/255" in warnings(model, test, L2(128))
+    assert "/255" not in warnings(model, test, L2(1.5))
+    assert "cannot cross" in warnings(model, test, step_size=1e-6)
+
+
+def test_a_model_that_rightly_answers_one_class_is_left_alone():
+    model = by_first_pixel(lambda pixel: pixel > 0.9)
+    assert run(model, grey_images(40), THREAT, steps=4).warnings == []
+
+
+def test_pgd_says_what_a_better_figure_would_cost():
+    model, test = linear_problem(10)
+    (note,) = (pgd := run(model, test, THREAT)).notes
+    estimate = float(note.partition("takes about ")[2].split()[0])
+    assert estimate == pytest.approx(run(model, test, THREAT, name="fast").passes / pgd.passes, rel=0.5)

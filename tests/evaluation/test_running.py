@@ -17,10 +17,10 @@ from rst._runtime.world import World
 from rst.attacks import Linf, Spatial
 from rst.data.image_set import ImageSet
 from rst.errors import RstError
-from rst.evaluation import Suite, evaluate
+from rst.evaluation import Evaluator, Suite, evaluate
 from rst.evaluation.result import wilson_interval
 from rst.models import WideResNet
-from tests.evaluation.toys import Counting, Wrapped, exactly_robust, linear_problem, run
+from tests.evaluation.toys import Counting, Wrapped, as_floats, exactly_robust, linear_problem, run
 
 THREAT = Linf(8 / 255)
 # So short that the outcome hangs on the random starts.
@@ -36,7 +36,7 @@ def test_intervals_agree_with_scipy(successes, trials):
 def test_a_tiny_draw_spends_nothing_on_the_other_images():
     model, test = linear_problem(count=1000)
     counting = Counting(model)
-    result = run(counting, test, THREAT, examples=10, steps=1, restarts=1)
+    result = run(counting, test, THREAT, examples=10, steps=1, step_size=0.04, restarts=1)
     assert sum(counting.sizes) < 50
     assert (result.standard_accuracy_all, result.examples_all, result.warnings) == (None, 1000, [])
     assert np.array_equal(result.correct, exactly_robust(model, test, 0)[result.rows])
@@ -84,7 +84,7 @@ def test_the_model_and_torch_are_left_as_they_were():
             )
 
         before = snapshot()
-        assert run(model, test, THREAT, steps=2, restarts=1, diagnostic_examples=2).warnings == []
+        assert run(model, test, THREAT, steps=4, restarts=1, diagnostic_examples=2).warnings == []
         assert snapshot() == before
 
 
@@ -136,7 +136,12 @@ class ThreadWorld(World):
 
 @pytest.mark.parametrize(
     ("threat", "settings"),
-    [(THREAT, CHANCY), (THREAT, {"examples": 2, **CHANCY}), (Spatial(4, 0.02), {"name": "grid", "examples": 6})],
+    [
+        (THREAT, CHANCY),
+        (THREAT, {"name": "fast"}),
+        (THREAT, {"examples": 2, **CHANCY}),
+        (Spatial(4, 0.02), {"name": "grid", "examples": 6}),
+    ],
 )
 def test_no_batch_size_or_number_of_ranks_changes_the_result(threat, settings):
     test = linear_problem()[1]
@@ -199,16 +204,59 @@ def test_a_saved_state_serves_only_the_same_evaluation(tmp_path, no_figures, cha
     assert second.broken_by.tolist() == run(**arguments).broken_by.tolist() != first.broken_by.tolist()
 
 
-def test_a_damaged_or_newer_state_is_named(tmp_path, no_figures):
+def test_a_damaged_state_is_made_again_and_a_newer_one_refused(tmp_path, no_figures, capsys):
     model, test = linear_problem()
-    run(model, test, THREAT, tmp_path, steps=1)
+    expected = run(model, test, THREAT, tmp_path, steps=1).as_report()
     (file,) = tmp_path.glob("*.npz")
     file.write_bytes(file.read_bytes()[:200])
-    with pytest.raises(RstError, match=f"{file.name} is damaged"):
-        run(model, test, THREAT, tmp_path, steps=1)
+    assert run(model, test, THREAT, tmp_path, steps=1).as_report() == expected
+    assert f"{file.name} is damaged" in capsys.readouterr().out
     np.savez(file, format=2)
     with pytest.raises(RstError, match="upgrade rst"):
         run(model, test, THREAT, tmp_path, steps=1)
+
+
+@pytest.mark.parametrize("suite", ["pgd", "fast"])
+def test_saved_images_give_the_reported_accuracy(tmp_path, monkeypatch, suite):
+    monkeypatch.setattr("rst.evaluation.stages.draw_broken_examples", lambda *arguments: None)
+    model, test = linear_problem(4)
+    settings = {"name": suite, "examples": 70, "batch_size": 2, "restarts": 1}
+    run(Counting(model), test, THREAT, tmp_path, **settings)
+    with pytest.raises(KeyboardInterrupt):
+        run(Counting(model, 200), test, THREAT, tmp_path, save_images=True, **settings)
+    result = run(Counting(model), test, THREAT, tmp_path, save_images=True, **settings)
+    with np.load(tmp_path / "adversarial.npz") as saved:
+        images, labels, rows = torch.from_numpy(saved["images"]), saved["labels"], saved["rows"]
+    assert (images.dtype, images.shape) == (torch.float32, (70, 3, 6, 6))
+    assert np.array_equal(images, result.images) and np.array_equal(labels, test.labels[rows])
+    assert (result.correct & ~result.robust).sum() > 8
+    assert (model(images).argmax(1).numpy() == labels).tolist() == result.robust.tolist()
+    assert THREAT.distance(images, as_floats(test)[rows]).max() == pytest.approx(THREAT.epsilon, abs=1e-6)
+
+
+class Brightness(Evaluator):
+    def run(self, trial):
+        def work(batch):
+            return torch.stack([trial.subject.predict(batch.images), batch.images.mean((1, 2, 3))], 1)
+
+        rows = np.sort(trial.drawn)
+        predictions, means = trial.measure(work, rows, "Means", settings={}, size=5).T
+        broken_by = np.where(predictions == trial.subject.labels[rows], "", "clean")
+        outcomes = dict.fromkeys(["predictions", "attacked_predictions"], predictions.astype(int))
+        return trial.result(
+            attack={"name": "none"}, rows=rows, broken_by=broken_by, stages=[], columns={"mean": means}, **outcomes
+        )
+
+
+def test_a_suite_that_makes_no_attack_resumes_and_adds_columns(tmp_path):
+    model, test = linear_problem()
+    with pytest.raises(KeyboardInterrupt):
+        run(Counting(model, 16), test, THREAT, tmp_path, name=f"{__name__}.Brightness")
+    rest = Counting(model)
+    run(rest, test, THREAT, tmp_path, name=f"{__name__}.Brightness")
+    assert rest.sizes == [2] + 5 * [5]
+    means = [float(line["mean"]) for line in csv.DictReader((tmp_path / "outcomes.csv").read_text().splitlines())]
+    assert means == pytest.approx(as_floats(test).mean((1, 2, 3)).tolist())
 
 
 @pytest.mark.gpu

@@ -7,14 +7,14 @@ import pytest
 import torch
 from torch import nn
 
-from rst.attacks import L2, Grid, Linf, Spatial
+from rst.attacks import L2, Found, Grid, Linf, Spatial
 from rst.data.image_set import ImageSet
 from rst.data.sources import load_test_set
 from rst.errors import RstError
-from rst.evaluation import Suite, autoattack, check_suite
-from rst.evaluation.subject import prepared
-from rst.models import load_model
-from tests.evaluation.toys import CPU, Counting, Wrapped, as_floats, exactly_robust, linear_problem, run
+from rst.evaluation import AttackEvaluator, Stage, Suite, autoattack, check_suite
+from rst.evaluation.subject import Examples
+from rst.models import WideResNet, load_model
+from tests.evaluation.toys import Counting, Wrapped, as_floats, exactly_robust, linear_problem, run
 
 FULL = pytest.mark.skipif(not os.environ.get("RST_TEST_FULL"), reason="takes minutes: set RST_TEST_FULL=1")
 BALLS = {"linf": (Linf(4 / 255), (0, 256)), "l2": (L2(0.12), (40, 216))}
@@ -25,6 +25,10 @@ BALLS = {"linf": (Linf(4 / 255), (0, 256)), "l2": (L2(0.12), (40, 216))}
     [
         ("pgd", 2, "linf"),
         ("pgd", 2, "l2"),
+        ("fast", 2, "linf"),
+        ("fast", 3, "l2"),
+        ("fast", 10, "linf"),
+        ("fast", 10, "l2"),
         ("apgd", 10, "linf"),
         ("apgd", 4, "l2"),
         ("autoattack", 10, "linf"),
@@ -32,7 +36,7 @@ BALLS = {"linf": (Linf(4 / 255), (0, 256)), "l2": (L2(0.12), (40, 216))}
     ],
 )
 def test_a_linear_model_has_the_robust_accuracy_of_the_closed_form(suite, classes, norm, monkeypatch):
-    if suite != "pgd":
+    if suite not in ("pgd", "fast"):
         pytest.importorskip("pyautoattack")
     monkeypatch.setattr(autoattack, "QUERIES", 100)
     threat, pixels = BALLS[norm]
@@ -53,16 +57,24 @@ def test_each_part_breaks_what_it_does_under_the_librarys_own_driver(part, monke
     monkeypatch.setattr(autoattack, "QUERIES", 200)
     model, test = linear_problem(4, count=40, wrong=0)
     threat = Linf(8 / 255)
-    with prepared(model, test, CPU, None, 0) as subject:
-        attacks = autoattack.Parts(subject.network, threat, 0, 4, full=True).attacks()
-        block = subject.block(np.arange(40))
-        found = [attack(block).broken for name, attack in attacks.items() if name.startswith(part)]
+    images, labels = as_floats(test).contiguous(), torch.tensor(test.labels)
+    ours, batch = (
+        autoattack._Library(model.requires_grad_(False), threat, 0),
+        Examples(images, labels, torch.arange(40)),
+    )
+    attack, places = {
+        "apgd-ce": (ours.apgd, [0]),
+        "apgd-t": (ours.apgd, [1, 2, 3]),
+        "fab-t": (ours.fab, [1, 2, 3]),
+        "square": (lambda _, batch: ours.square(batch), [0]),
+    }[part]
+    found = torch.stack([attack(place, batch).broken for place in places]).any(0)
     driver = library.AutoAttack(model, eps=threat.epsilon, seed=0)
     driver.attacks_to_run, driver.square.n_queries = [part], 200
     driver.apgd_targeted.n_target_classes = driver.fab.n_target_classes = 3
-    expected = driver.run_standard_evaluation(block.images, block.labels)[1] != block.labels
+    expected = driver.run_standard_evaluation(images, labels)[1] != labels
     assert 5 < expected.sum() < 40
-    assert torch.stack(found).any(0).tolist() == expected.tolist()
+    assert found.tolist() == expected.tolist()
 
 
 def test_apgd_spends_nothing_on_broken_images():
@@ -107,13 +119,23 @@ def test_the_grid_agrees_with_trying_every_point():
     ],
 )
 def test_suites_that_cannot_run_are_refused_early(suite, threat, classes, cause, monkeypatch):
-    monkeypatch.setattr("rst.evaluation.suite.find_spec", lambda name: None)
+    monkeypatch.setattr("rst.evaluation.autoattack.find_spec", lambda name: None)
     with pytest.raises(RstError, match=cause):
         check_suite(Suite(suite), threat, classes)
 
 
 @pytest.mark.parametrize(
-    "settings", [{"name": "fgsm"}, {"examples": 0}, {"restarts": 0}, {"steps": 1.5}, {"step_size": -1}, {"seed": -1}]
+    "settings",
+    [
+        {"name": "fgsm"},
+        {"examples": 0},
+        {"restarts": 0},
+        {"steps": 1.5},
+        {"step_size": -1},
+        {"seed": -1},
+        {"steps": 10**6},
+        {"restarts": 10**5},
+    ],
 )
 def test_bad_settings_are_refused(settings):
     with pytest.raises(RstError, match="|".join([*settings, "fgsm"])):
@@ -133,6 +155,53 @@ def test_bad_settings_are_refused(settings):
 def test_a_model_and_images_that_do_not_fit_are_refused(change, cause):
     with pytest.raises(RstError, match=cause):
         run(*change(*linear_problem()), Linf(0.01))
+
+
+class Brighter(AttackEvaluator):
+    """A user's suite."""
+
+    def __init__(self, seed, share=1.0):
+        self.share = share
+
+    def stages(self, trial):
+        def attack(batch):
+            moved = (batch.images + self.share * trial.threat.epsilon).clamp(0, 1)
+            return Found(trial.subject.predict(moved) != batch.labels, moved)
+
+        return [Stage("brighter", attack)]
+
+
+def test_a_users_suite_gets_its_keys_and_arguments():
+    model, test = linear_problem()
+    name = f"{__name__}.Brighter"
+    result = run(model, test, Linf(0.4), name=name, options={"share": 0.5})
+    expected = result.correct & (model((as_floats(test) + 0.2).clamp(0, 1)).argmax(1).numpy() == test.labels)
+    assert result.robust.tolist() == expected.tolist() != result.correct.tolist()
+    assert result.attack == {"suite": name, "name": "Brighter", "share": 0.5, "seed": 0}
+    with pytest.raises(RstError, match="unexpected keyword argument 'shared'"):
+        check_suite(Suite(name, options={"shared": 1}), Linf(0.1), 2)
+    with pytest.raises(RstError, match="must be a subclass"):
+        Suite("torch.nn.Linear")
+
+
+@pytest.mark.parametrize("suite", ["pgd", "fast"])
+@pytest.mark.parametrize(
+    "forward",
+    [lambda model, images: model(images).squeeze(), lambda model, images: model(images.sub_(0.5) + 0.5)],
+    ids=["squeezing", "in place"],
+)
+def test_a_network_with_habits_gets_the_right_figure(suite, forward):
+    model, test = linear_problem(count=33)
+    result = run(Wrapped(model, forward), test, Linf(8 / 255), name=suite, batch_size=4, restarts=1)
+    assert result.robust.tolist() == exactly_robust(model, test, 8 / 255).tolist()
+
+
+def test_a_hook_is_part_of_the_network():
+    torch.manual_seed(0)
+    model, (_, test) = WideResNet(10, 1, 2).eval(), linear_problem(count=8)
+    plain = run(model, test, Linf(0), steps=1, restarts=1)
+    model.register_forward_hook(lambda module, images, logits: -logits)
+    assert run(model, test, Linf(0), steps=1, restarts=1).predictions.tolist() == (1 - plain.predictions).tolist()
 
 
 def test_unnamed_labels_need_not_reach_the_last_class():

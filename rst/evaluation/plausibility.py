@@ -1,0 +1,64 @@
+"""Warnings for figures that cannot be right, whichever suite made them."""
+
+from math import sqrt
+
+import numpy as np
+
+from rst.attacks import Ball
+from rst.evaluation.evaluator import Trial
+from rst.evaluation.result import Evaluation
+
+# With fewer images, an honest model looks like one that guesses too often.
+_LEAST_IMAGES = 20
+
+
+def doubts(trial: Trial, evaluation: Evaluation) -> list[str]:
+    answers = _one_class(evaluation) or _near_chance(evaluation) if evaluation.examples >= _LEAST_IMAGES else None
+    return [doubt for doubt in (answers, _spare_outputs(trial), _radius_in_grey_levels(trial)) if doubt]
+
+
+def _one_class(evaluation: Evaluation) -> str | None:
+    """The labels may lean to one class too, so the model must answer with the others far more rarely than is right."""
+    classes, counts = np.unique(evaluation.predictions, return_counts=True)
+    favourite, others = classes[counts.argmax()], evaluation.examples - counts.max()
+    if favourite < 0 or others > 0.02 * evaluation.examples or 4 * others >= (evaluation.labels != favourite).sum():
+        return None
+    return (
+        f"The model predicts one class, {evaluation.class_names[favourite]!r}, for {counts.max():,} of "
+        f"{evaluation.examples:,} images, so its robust accuracy says nothing about robustness. Either its training "
+        "failed, or it expects another normalisation of its input."
+    )
+
+
+def _near_chance(evaluation: Evaluation) -> str | None:
+    """Within five points, or a factor of two, of guessing among the classes that occur; plus one standard error."""
+    chance = 1 / max(len(np.unique(evaluation.labels)), 2)
+    accuracy = evaluation.standard_accuracy_all or evaluation.standard_accuracy
+    count = evaluation.examples_all if evaluation.standard_accuracy_all else evaluation.examples
+    if accuracy > chance + min(0.05, chance) + sqrt(chance * (1 - chance) / count):
+        return None
+    return (
+        f"The model is right on {accuracy:.1%} of the images, which is no better than chance ({chance:.1%}) or close "
+        "to it. Unless it is barely trained, check its normalisation (it gets pixels in [0, 1]) and the class order."
+    )
+
+
+def _spare_outputs(trial: Trial) -> str | None:
+    outputs, classes = trial.num_classes, trial.subject.test.num_classes
+    if outputs < max(2 * classes, classes + 5):
+        return None
+    return (
+        f"The model has {outputs:,} outputs, but the labels have only {classes:,} classes. "
+        "Was it made for other images, or does it return features in place of logits?"
+    )
+
+
+def _radius_in_grey_levels(trial: Trial) -> str | None:
+    """Two unrelated photographs are about a third of the diameter apart."""
+    threat = trial.threat
+    if not isinstance(threat, Ball) or threat.epsilon <= max(1, threat.diameter(trial.subject.test.image_shape) / 4):
+        return None
+    return (
+        f"The threat {threat.label} can turn one image into another, since pixels lie in [0, 1]. "
+        f"For {threat.epsilon:g} grey levels, write threat.epsilon={threat.epsilon:g}/255."
+    )
