@@ -1,0 +1,115 @@
+"""evaluation=fast beside evaluation=apgd, and our AutoAttack beside pyautoattack's own driver.
+
+Seconds are process time on a CPU, and wall-clock time on a GPU.
+"""
+
+import copy
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from rst._runtime.hardware import keep_freed_memory, pick_device
+from rst._runtime.storage import digest_of, read_json, write_json
+from rst._runtime.world import World
+from rst.attacks import L2, Ball, Linf
+from rst.data import ImageSet, load_test_set
+from rst.evaluation import Suite, evaluate
+from rst.evaluation.state import weights_digest
+from rst.models import load_model
+
+T = TypeVar("T")
+
+CASES = ("linf", "l2", "scaled")
+_NOT_MEASURED = "not measured: give --checkpoint FILE and --data CIFAR10"
+
+
+def measure(options: Namespace) -> list[dict[str, Any]]:
+    """On the first test images. `apgd` takes minutes, so its outcomes and seconds are kept beside the JSON file."""
+    if not (options.checkpoint and options.data):
+        return [{"work": "fast beside apgd", "note": _NOT_MEASURED}]
+    model, test, world = _load(options, examples=500)
+    cases = {
+        "linf": (model, Linf(options.epsilon)),
+        "l2": (model, L2(0.5)),
+        "scaled": (_with_scaled_logits(model, 1000), Linf(options.epsilon)),
+    }
+    kept = options.json.parent / "apgd-outcomes"
+    return [{"case": name} | _compare(*cases[name], test, world, kept) for name in options.cases]
+
+
+def measure_autoattack(options: Namespace) -> list[dict[str, Any]]:
+    if not (options.checkpoint and options.data):
+        return [{"work": "AutoAttack", "note": _NOT_MEASURED}]
+    from pyautoattack import AutoAttack
+
+    model, test, world = _load(options, examples=40)
+    images = torch.from_numpy(test.take(np.arange(len(test)))).permute(0, 3, 1, 2).contiguous().to(world.device) / 255
+    labels = torch.tensor(test.labels, device=world.device)
+
+    def ours() -> np.ndarray:
+        return evaluate(model, test, Linf(options.epsilon), _suite("autoattack"), world=world).robust
+
+    def theirs() -> np.ndarray:
+        attack = AutoAttack(model.requires_grad_(False), eps=options.epsilon, seed=0, device=world.device)
+        return (attack.run_standard_evaluation(images, labels)[1] == labels).cpu().numpy()
+
+    results = {"rst": _timed(ours, world), "pyautoattack": _timed(theirs, world)}
+    differing = int((results["rst"][0] != results["pyautoattack"][0]).sum())
+    return [
+        {"contender": name, "images": len(test), "robust": int(robust.sum()), "differ": differing, "seconds": seconds}
+        for name, (robust, seconds) in results.items()
+    ]
+
+
+def _compare(model: nn.Module, threat: Ball, test: ImageSet, world: World, kept: Path) -> dict[str, Any]:
+    file = kept / f"{digest_of([weights_digest(model), test.digest, threat.describe(), str(world.device)])}.json"
+    if not file.exists():
+        result, seconds = _timed(lambda: evaluate(model, test, threat, _suite("apgd"), world=world), world)
+        write_json(file, {"format": 1, "robust": result.robust.tolist(), "passes": result.passes, "seconds": seconds})
+    apgd = read_json(file, newest_format=1)
+    fast, seconds = _timed(lambda: evaluate(model, test, threat, _suite("fast"), world=world), world)
+    robust = np.array(apgd["robust"])
+    return {
+        "threat": threat.label,
+        "images": len(test),
+        "right": int(fast.correct.sum()),
+        "apgd": int(robust.sum()),
+        "fast": int(fast.robust.sum()),
+        "gap, points": 100 * (fast.robust_accuracy - float(robust.mean())),
+        "missed": int((fast.robust & ~robust).sum()),
+        "last stage": fast.stages[-1],
+        "passes": fast.passes,
+        "times fewer": apgd["passes"] / fast.passes,
+        "seconds": seconds,
+        "times quicker": apgd["seconds"] / seconds,
+    }
+
+
+def _load(options: Namespace, examples: int) -> tuple[nn.Module, ImageSet, World]:
+    world = World(pick_device(options.device))
+    keep_freed_memory(world.device)
+    test = load_test_set("cifar10", options.data).subset(np.arange(options.examples or examples))
+    return load_model(options.checkpoint).to(world.device), test, world
+
+
+def _suite(name: str) -> Suite:
+    return Suite(name, diagnostic_examples=0)
+
+
+def _with_scaled_logits(model: nn.Module, factor: float) -> nn.Module:
+    scaled = copy.deepcopy(model)
+    for parameter in [each for each in scaled.modules() if isinstance(each, nn.Linear)][-1].parameters():
+        parameter.data *= factor
+    return scaled
+
+
+def _timed(work: Callable[[], T], world: World) -> tuple[T, float]:
+    clock = time.process_time if world.device.type == "cpu" else time.perf_counter
+    started = clock()
+    return work(), clock() - started
