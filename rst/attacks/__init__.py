@@ -2,6 +2,8 @@
 
 from rst.attacks.fgsm import FGSM, NFGSM
 from rst.attacks.freezing import frozen
+from rst.attacks.gaussian import GaussianNoise
+from rst.attacks.l1 import L1
 from rst.attacks.losses import cross_entropy, kl_divergence
 from rst.attacks.pgd import PGD
 from rst.attacks.search import BaseSearch, Found, Loss, Network, Search
@@ -12,12 +14,14 @@ Threat = Ball | Spatial
 
 __all__ = [
     "FGSM",
+    "L1",
     "L2",
     "NFGSM",
     "PGD",
     "Ball",
     "BaseSearch",
     "Found",
+    "GaussianNoise",
     "Grid",
     "Linf",
     "Loss",

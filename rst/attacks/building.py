@@ -7,14 +7,16 @@ from typing import Any
 from rst import config
 from rst._runtime.targets import locate
 from rst.attacks.fgsm import FGSM, NFGSM
+from rst.attacks.gaussian import GaussianNoise
+from rst.attacks.l1 import L1
 from rst.attacks.pgd import PGD
 from rst.attacks.search import Search, traits
 from rst.attacks.spatial import Spatial, WorstOf
 from rst.attacks.threats import L2, Ball, Linf
 from rst.errors import RstError
 
-_THREATS: dict[str, type[Ball | Spatial]] = {"linf": Linf, "l2": L2, "spatial": Spatial}
-_SEARCHES: dict[str, type] = {"pgd": PGD, "worst_of": WorstOf, "fgsm": FGSM, "nfgsm": NFGSM}
+_THREATS: dict[str, type[Ball | Spatial]] = {"linf": Linf, "l2": L2, "l1": L1, "spatial": Spatial}
+_SEARCHES: dict[str, type] = {"pgd": PGD, "worst_of": WorstOf, "fgsm": FGSM, "nfgsm": NFGSM, "gaussian": GaussianNoise}
 
 
 def threat_from_config(threat: config.Threat) -> Ball | Spatial:

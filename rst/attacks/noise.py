@@ -14,8 +14,11 @@ def global_draw(images: Tensor) -> Draw:
     return lambda count: torch.rand(len(images), count, device=images.device, dtype=images.dtype).clamp_(min=2**-24)
 
 
-def keyed_draw(seed: int, image_ids: Tensor, restart: int) -> Draw:
-    """A function of seed, image and restart alone, so that no batch size, rank or resume changes an evaluation."""
+def keyed_draw(seed: int, image_ids: Tensor, restart: int | Tensor) -> Draw:
+    """A function of seed, image and restart alone, so that no batch size, rank or resume changes an evaluation.
+
+    `image_ids` is (N,), and `restart` one number for all or a tensor (N,).
+    """
 
     def draw(count: int) -> Tensor:
         keys = _mix(_mix(_mix(torch.full_like(image_ids, seed, dtype=torch.int64)) + restart) + image_ids)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from rst._fast.folding import cache_sized_chunk, fast_eval_forward
+from rst._fast.forward import chunk_size, eval_forward
 from rst.attacks.freezing import frozen
 from rst.attacks.noise import keyed_draw
 from rst.attacks.search import misclassified
@@ -18,7 +18,7 @@ def quick_outcomes(
     with torch.inference_mode(False), torch.autocast(images.device.type, enabled=False), frozen(model):
         # Copies, since tensors that were made in inference mode cannot take part in autograd.
         images, labels = images.to(next(model.parameters()).dtype).clone(), labels.clone()
-        network, chunk = fast_eval_forward(model), cache_sized_chunk(model, images)
+        network, chunk = eval_forward(model), chunk_size(model, images)
         with torch.no_grad():
             right = ~misclassified(network(images), labels)
         images, labels = images[right], labels[right]

@@ -24,7 +24,7 @@ class _Choice(Section):
 
 
 class Threat(_Choice):
-    name: Literal["linf", "l2", "spatial", "custom"] = key("linf", "set by threat=NAME")
+    name: Literal["linf", "l2", "l1", "spatial", "custom"] = key("linf", "set by threat=NAME")
     epsilon: NonNegative | None = key(8 / 255, "the radius, for pixels in [0, 1], such as 8/255")
     max_angle: Annotated[NonNegative, Field(le=180)] | None = key(None, "threat=spatial: in degrees")
     max_shift: Annotated[NonNegative, Field(lt=1)] | None = key(None, "threat=spatial: a share of the side")
@@ -61,7 +61,7 @@ class Threat(_Choice):
 
 
 class Attack(_Choice):
-    name: Literal["pgd", "fgsm", "nfgsm", "custom"] = key(
+    name: Literal["pgd", "fgsm", "nfgsm", "gaussian", "custom"] = key(
         "pgd", "set by attack=NAME; pgd is worst-of-k under threat=spatial"
     )
     steps: Annotated[PositiveCount, Field(le=10_000)] = key(10, "gradient steps", IF_TAKEN)
@@ -72,6 +72,7 @@ class Attack(_Choice):
     noise: Annotated[NonNegative, Field(le=100)] | None = key(
         None, "the uniform start's radius as a multiple of ε; by default 1 for fgsm and 2 for nfgsm", IF_TAKEN
     )
+    sigma: Annotated[Positive, Field(le=10)] = key(0.25, "attack=gaussian: the standard deviation", IF_TAKEN)
     ramp: Share = key(0, "the share of the training steps over which the radius grows from 0")
     start: Literal["gaussian", "uniform"] = key("gaussian", "gaussian (tiny) or uniform (over the ball)", IF_TAKEN)
     batch_statistics: bool = key(False, "attack in train mode, with BatchNorm's running statistics held")

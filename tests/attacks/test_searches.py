@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from rst import config
-from rst.attacks import FGSM, L2, NFGSM, PGD, Ball, BaseSearch, Linf, Spatial, WorstOf, cross_entropy
+from rst.attacks import FGSM, L1, L2, NFGSM, PGD, Ball, BaseSearch, GaussianNoise, Linf, Spatial, WorstOf, cross_entropy
 from rst.attacks.building import search_from_config, search_options, threat_from_config
 from rst.attacks.noise import keyed_draw
 from rst.attacks.search import traits
@@ -74,6 +74,8 @@ def perturb(search, network, images, labels, **options):
     [
         ("", PGD(Linf(EPSILON), 10, 0.007)),
         ("threat=spatial attack.tries=3", WorstOf(Spatial(), 3)),
+        ("threat=l1 attack=fgsm", FGSM(L1(12))),
+        ("attack=gaussian attack.sigma=0.5", GaussianNoise(0.5)),
         ("attack=fgsm budget=smoke", FGSM(Linf(EPSILON), 1, 1.25)),
         ("attack=nfgsm attack.noise=1 threat=l2", NFGSM(L2(0.5), 1, 1)),
         ("budget=smoke attack.relative_step=0.75", PGD(Linf(EPSILON), 2, 0.75 * EPSILON, cheap=True)),
@@ -156,6 +158,7 @@ def test_one_step_attacks_follow_their_definitions(search):
     [
         lambda size: PGD(Linf(size / 8), 2, size / 16, "uniform"),
         lambda size: PGD(L2(size), 2, size / 2),
+        lambda size: PGD(L1(4 * size), 2, size, "uniform"),
         lambda size: FGSM(L2(size)),
         lambda size: NFGSM(Linf(size / 8)),
         lambda size: WorstOf(Spatial(30 * size, size / 8), 2),
@@ -192,6 +195,16 @@ def test_a_ball_for_another_range_of_pixels_is_not_refused():
     images, labels, *_ = random_batch()
     moved = PGD(Brightness(0.1), 2, 0.1)(small_network(), 4 * images - 2, labels)
     assert 0 < (moved - (4 * images - 2)).abs().max() <= 0.10001
+
+
+def test_gaussian_noise_is_clipped_ramps_and_needs_no_network():
+    images, search = torch.full((100, 3, 8, 8), 0.5), GaussianNoise(0.5)
+    full, ramping = (perturb(search, None, images, None, scale=scale) for scale in (None, torch.tensor(0.1)))
+    # One standard deviation above 0.5 is the wall.
+    assert (full == 1).float().mean() == pytest.approx(0.1587, abs=0.01)
+    assert (full.min(), full.max()) == (0, 1)
+    assert ramping.std() == pytest.approx(0.05, rel=0.03)
+    assert (traits(search).threat, traits(search).passes, traits(search).blind) == (None, 0, True)
 
 
 def test_the_type_of_the_rows_does_not_change_the_noise():

@@ -1,0 +1,2 @@
+# Noise in place of an attack: with TRADES, stability training.
+name: gaussian

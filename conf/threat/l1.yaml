@@ -1,0 +1,3 @@
+# The usual radius on CIFAR-10.
+name: l1
+epsilon: 12
