@@ -1,24 +1,25 @@
-"""Downloads that give up quickly without a network and never leave a bad file under the final name."""
+"""Downloads that retry and resume, give up quickly without a network, and put no bad file under the final name."""
 
 import hashlib
 import sys
-import threading
-import urllib.request
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from concurrent.futures import TimeoutError as NoAnswer
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from http.client import HTTPException, HTTPResponse
+from http import HTTPStatus
 from pathlib import Path
 
+import requests
+from requests.adapters import HTTPAdapter, Retry
 from tqdm import tqdm
 
-from rst._runtime.storage import atomic_path, locked, remove_partial_files
+from rst._runtime.storage import locked, remove_partial_files
 from rst.data.readers.base import placeholder_kind
 from rst.errors import RstError
 
-CONNECT_SECONDS = 8.0
+CONNECT_SECONDS = 4.0
 STALL_SECONDS = 30.0
+PAUSE_SECONDS = 1.0
+_TRIES_WITHOUT_PROGRESS = 4
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,11 @@ class Remote:
 
 
 class _Failure(Exception):
-    """Not an OSError, which `atomic_path` would take for a full disk."""
+    """Its message completes "Cannot download FILE from URL (…)"."""
+
+
+class _CutOff(_Failure):
+    """The server answered, so asking for the rest is worth a try."""
 
 
 def download(remote: Remote, target: Path, alternatives: str) -> Path:
@@ -46,64 +51,98 @@ def download(remote: Remote, target: Path, alternatives: str) -> Path:
         remove_partial_files(target.parent)
         if remote.notice:
             print(remote.notice, file=sys.stderr, flush=True)
+        so_far = target.with_name(f".{target.name}.download")
         try:
-            with atomic_path(target) as temporary:
-                _fetch(remote, temporary, target.name)
-        except _Failure as failure:
+            _fetch(remote.url, so_far, target.name)
+            _verify(remote, so_far, refused=target.with_name(f".{target.name}.refused"))
+            so_far.replace(target)
+        except (_Failure, OSError) as failure:
+            again = "Run the command again to continue, or fetch" if _size(so_far) else "Fetch"
             raise RstError(
                 f"Cannot download {target.name} from {remote.url} ({failure}).\n"
-                f"Fetch it yourself and put it at {target}, or {alternatives}."
+                f"{again} it yourself and put it at {target}, or {alternatives}."
             ) from failure
     return target
 
 
-def _fetch(remote: Remote, temporary: Path, name: str) -> None:
-    md5 = hashlib.md5(usedforsecurity=False)
-    with _connect(remote.url) as response, temporary.open("wb") as file:
-        announced = response.length
-        with tqdm(desc=f"Downloading {name}", total=announced, unit="B", unit_scale=True, mininterval=1) as bar:
-            for block in _blocks(response):
-                file.write(block)
-                md5.update(block)
-                bar.update(len(block))
-        if announced is not None and file.tell() != announced:
-            raise _Failure(f"it was cut off after {file.tell():,} of {announced:,} bytes")
-    if remote.md5 and md5.hexdigest() != remote.md5:
-        raise _Failure("what arrived has the wrong checksum")
-    if remote.check:
-        try:
-            remote.check(temporary)
-        except RstError as error:
-            raise _Failure("what arrived is cut off or is another file") from error
+def _fetch(url: str, so_far: Path, name: str) -> None:
+    """urllib3 repeats a request that fails. An answer that breaks off is continued here."""
+    busy = (429, 500, 502, 503, 504)
+    retry = Retry(connect=1, read=1, status=4, other=0, status_forcelist=busy, raise_on_status=False)
+    with requests.Session() as session:
+        session.headers.update({"User-Agent": "robust-self-training", "Accept-Encoding": "identity"})
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=retry.new(backoff_factor=PAUSE_SECONDS)))
+        furthest, fruitless = _size(so_far), 0
+        while True:
+            try:
+                with _ask(session, url, _size(so_far)) as response:
+                    return _receive(response, so_far, name)
+            except _CutOff:
+                fruitless = 0 if _size(so_far) > furthest else fruitless + 1
+                furthest = max(furthest, _size(so_far))
+                if fruitless == _TRIES_WITHOUT_PROGRESS:
+                    raise
+                time.sleep(PAUSE_SECONDS * fruitless)
 
 
-def _connect(url: str) -> HTTPResponse:
-    """In a thread, because a socket's timeout covers neither the name lookup nor trying address after address."""
-    answer: Future[HTTPResponse] = Future()
-
-    def open_url() -> None:
-        try:
-            request = urllib.request.Request(url, headers={"User-Agent": "robust-self-training"})
-            answer.set_result(urllib.request.urlopen(request, timeout=STALL_SECONDS))
-        except Exception as error:
-            answer.set_exception(error)
-
-    threading.Thread(target=open_url, daemon=True).start()
+def _ask(session: requests.Session, url: str, start: int) -> requests.Response:
+    """The file from byte `start` on, with status 206, or else the whole of it."""
+    headers = {"Range": f"bytes={start}-"} if start else {}
     try:
-        return answer.result(CONNECT_SECONDS)
-    except NoAnswer as error:
-        raise _Failure(f"no answer within {CONNECT_SECONDS:g} seconds") from error
-    except (OSError, HTTPException) as error:
-        raise _Failure(str(error).removeprefix("<urlopen error ").removesuffix(">")) from error
+        response = session.get(url, headers=headers, stream=True, timeout=(CONNECT_SECONDS, STALL_SECONDS))
+    except requests.RequestException as error:
+        # requests wraps the cause, such as "Name or service not known", in several layers of its own.
+        cause: BaseException = error
+        while cause.__context__:
+            cause = cause.__context__
+        raise _Failure(f"no answer: {cause}") from error
+    status, part = response.status_code, response.headers.get("Content-Range", "")
+    if status == HTTPStatus.OK or (status == HTTPStatus.PARTIAL_CONTENT and part.startswith(f"bytes {start}-")):
+        return response
+    response.close()
+    if start and status in (HTTPStatus.PARTIAL_CONTENT, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE):
+        return _ask(session, url, 0)
+    raise _Failure(f"the server answered {status} {response.reason}")
 
 
-def _blocks(response: HTTPResponse) -> Iterator[bytes]:
+def _receive(response: requests.Response, so_far: Path, name: str) -> None:
+    start = _size(so_far) if response.status_code == HTTPStatus.PARTIAL_CONTENT else 0
+    length = response.headers.get("Content-Length", "")
+    total = start + int(length) if length.isdecimal() else None
+    blocks = response.iter_content(1 << 16)
     try:
-        block = response.read(512)
-        if placeholder := placeholder_kind(block):
+        first = next(blocks, b"")
+        # Before the file is opened, so that a page about a download quota does not replace what has arrived.
+        if not start and (placeholder := placeholder_kind(first[:512])):
             raise _Failure(f"what arrived is {placeholder}")
-        while block:
-            yield block
-            block = response.read(1 << 20)
-    except (OSError, HTTPException) as error:
-        raise _Failure(f"it was cut off: {error}") from error
+        bar = tqdm(desc=f"Downloading {name}", total=total, initial=start, unit="B", unit_scale=True, mininterval=1)
+        with bar, so_far.open("ab" if start else "wb") as file:
+            bar.update(file.write(first))
+            for block in blocks:
+                bar.update(file.write(block))
+    except requests.RequestException as error:
+        raise _CutOff(f"it was cut off after {_size(so_far):,} bytes") from error
+
+
+def _verify(remote: Remote, file: Path, refused: Path) -> None:
+    if remote.md5:
+        md5 = hashlib.md5(usedforsecurity=False)
+        with file.open("rb") as content:
+            while block := content.read(1 << 22):
+                md5.update(block)
+        if md5.hexdigest() != remote.md5:
+            file.unlink()
+            raise _Failure("what arrived has the wrong checksum")
+    if remote.check:
+        # Under the name that it keeps if it fails, so that the check's message leads to it.
+        file.replace(refused)
+        try:
+            remote.check(refused)
+        except RstError as error:
+            raise _Failure(f"what arrived is kept, but cannot be used: {str(error).rstrip('.')}") from error
+        refused.replace(file)
+
+
+def _size(file: Path) -> int:
+    return file.stat().st_size if file.exists() else 0

@@ -1,6 +1,7 @@
 import hashlib
 import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -25,11 +26,16 @@ class Handler(BaseHTTPRequestHandler):
         if server.status is None:
             server.finished.wait()
             return
-        self.send_response(server.status)
-        if server.length is not None:
-            self.send_header("Content-Length", str(server.length))
+        status = server.statuses.pop(0) if server.statuses else server.status
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.ranges else 0
+        self.send_response(status if not start else 206 if start < len(server.body) else 416)
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(server.body) - 1}/{len(server.body)}")
+        if server.announces:
+            self.send_header("Content-Length", str(len(server.body) - start))
         self.end_headers()
-        self.wfile.write(server.body)
+        time.sleep(server.delay)
+        server.sent += self.wfile.write(server.body[start : server.cuts.pop(0) if server.cuts else None])
 
     def log_message(self, *_):
         pass
@@ -41,7 +47,9 @@ def server(monkeypatch):
     from torchvision import datasets
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    vars(server).update(requests=0, status=200, body=POOL, length=None, finished=threading.Event())
+    vars(server).update(requests=0, status=200, body=POOL, finished=threading.Event())
+    vars(server).update(statuses=[], cuts=[], ranges=True, announces=True, delay=0, sent=0)
+    monkeypatch.setattr(download, "PAUSE_SECONDS", 0)
     server.url = f"http://127.0.0.1:{server.server_port}/file"
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(catalogue, "TINY_IMAGES", replace(catalogue.TINY_IMAGES, url=server.url))
@@ -74,21 +82,67 @@ def test_jobs_share_one_download_and_the_withdrawal_is_told_once(server, cache, 
     [
         ({"body": files.HTML}, "an HTML page"),
         ({"body": b""}, "empty"),
-        ({"body": POOL[:9000], "length": len(POOL)}, "cut off after 9,000"),
-        ({"body": POOL[:9000]}, "cut off or is another file"),
+        ({"status": 503}, "503"),
         ({"status": 403}, "403"),
         ({"status": None}, "no answer"),
     ],
 )
 def test_a_failed_download_leaves_nothing_and_names_the_ways_out(answer, cause, server, cache, monkeypatch):
     if cause == "no answer":
-        monkeypatch.setattr(download, "CONNECT_SECONDS", 0.1)
+        monkeypatch.setattr(download, "STALL_SECONDS", 0.1)
     vars(server).update(answer)
     with pytest.raises(RstError, match=cause) as error:
         tiny_images(cache)
     for words in (str(cache / "data/ti_500K_pseudo_labeled.pickle"), "pool.path=", "pool=heldout data.subsample="):
         assert words in str(error.value)
     assert {path.name for path in (cache / "data").iterdir()} <= {".lock"}
+
+
+LARGE = np.random.default_rng(0).bytes(1_000_000)
+
+
+def fetch_large(server, cache, **answer):
+    vars(server).update(body=LARGE, **answer)
+    return download.download(download.Remote(server.url, hashlib.md5(LARGE).hexdigest()), cache / "large", "give up")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [{"cuts": [300_000, 900_000]}, {"cuts": [900_000], "ranges": False}, {"statuses": [503, 429]}],
+    ids=["cut twice", "a server without ranges", "a busy server"],
+)
+def test_a_download_gets_over_trouble(answer, server, cache):
+    assert fetch_large(server, cache, **answer).read_bytes() == LARGE
+    assert server.sent < 1.2 * len(LARGE) or "cuts" not in answer or not server.ranges
+    assert {path.name for path in cache.iterdir()} <= {".lock", "large"}
+
+
+def test_the_next_command_continues_a_download_that_was_given_up(server, cache):
+    with pytest.raises(RstError, match=r"(?s)cut off after [89]\d\d,.*again to continue"):
+        fetch_large(server, cache, cuts=[900_000] * 5)
+    assert fetch_large(server, cache, sent=0).read_bytes() == LARGE
+    assert server.sent < 200_000
+
+
+def test_a_leftover_that_is_too_long_is_replaced(server, cache):
+    cache.mkdir(exist_ok=True)
+    (cache / ".large.download").write_bytes(LARGE + b"more")
+    assert fetch_large(server, cache).read_bytes() == LARGE
+
+
+def test_a_slow_server_is_waited_for_longer_than_a_connection(server, cache, monkeypatch):
+    monkeypatch.setattr(download, "CONNECT_SECONDS", 0.1)
+    assert fetch_large(server, cache, delay=0.3).read_bytes() == LARGE
+    assert server.requests == 1
+
+
+def test_a_refused_pickle_is_kept_and_the_reason_is_told(server, cache):
+    server.body = pickle.dumps({"data": IMAGES, "when": time.gmtime(0)})
+    with pytest.raises(RstError, match=r"the pickle names 'time\.struct_time'") as error:
+        tiny_images(cache)
+    (kept,) = (cache / "data").glob("*.refused")
+    assert kept.read_bytes() == server.body
+    assert str(kept) in str(error.value)
 
 
 def test_a_pool_of_the_wrong_shape_is_not_downloaded(server, cache):
