@@ -1,7 +1,10 @@
 """Which device and precision to use, and how a report names them."""
 
 import ctypes
+import os
 import platform
+import subprocess
+import sys
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -13,17 +16,58 @@ from rst.errors import RstError
 
 # The numbers of mallopt's parameters in malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_SLURM_GPU_VARIABLES = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
+_OTHER_BUILD = (
+    "Install a build that suits it (pytorch.org/get-started). For a driver below 580 or a card older than the T4: "
+    "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126."
+)
 
 
 def pick_device(accelerator: str = "auto", index: int = 0) -> torch.device:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     wanted = {"auto": list(available), "gpu": ["cuda", "mps"]}.get(accelerator, [accelerator])
     kind = next((kind for kind in wanted if available.get(kind)), None)
+    if "cuda" in wanted and kind != "cuda" and (idle := _idle_gpu()):
+        # On the CPU, a cluster job would hold its idle GPU through every requeue.
+        if kind is None or any(name in os.environ for name in _SLURM_GPU_VARIABLES):
+            raise RstError(f"{idle} Or set trainer.accelerator=cpu.")
+        _warn_once(f"Warning: this runs on the CPU. {idle}")
     if kind is None:
         raise RstError(f"trainer.accelerator={accelerator}, but torch finds no such device. Use auto or cpu.")
-    if kind == "cuda" and index >= torch.cuda.device_count():
-        raise RstError(f"trainer.devices asks for GPU {index}, but torch finds {torch.cuda.device_count()} GPU(s).")
+    if kind == "cuda":
+        _try_gpu(index)
     return torch.device(kind) if kind == "cpu" else torch.device(kind, index)
+
+
+def _idle_gpu() -> str | None:
+    """Why torch does not see an NVIDIA card that the driver has, and what to install."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    try:
+        cards = subprocess.run(query, capture_output=True, text=True, check=True, timeout=20).stdout
+        name, driver = cards.splitlines()[0].rsplit(", ", 1)
+    except (OSError, subprocess.SubprocessError, IndexError, ValueError):
+        return None
+    build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
+    return f"torch is built {build} and cannot use the {name}, whose driver is {driver}. {_OTHER_BUILD}"
+
+
+def _try_gpu(index: int) -> None:
+    """torch lists a card even if it has no kernels for it, and would fail only after the downloads."""
+    if index >= torch.cuda.device_count():
+        raise RstError(f"trainer.devices asks for GPU {index}, but torch finds {torch.cuda.device_count()} GPU(s).")
+    try:
+        torch.ones(1, device=torch.device("cuda", index)).add(1).item()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        remedy = _OTHER_BUILD if "no kernel image" in cause else "Pick another with trainer.devices=[N]."
+        raise RstError(f"torch cannot run on GPU {index}: {cause}. {remedy}") from error
+
+
+@cache
+def _warn_once(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
 
 
 def pick_precision(precision: str, device: torch.device) -> str:
@@ -35,7 +79,14 @@ def pick_precision(precision: str, device: torch.device) -> str:
         return precision
     if device.type == "cuda":
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    return "bf16-mixed" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "32-true"
+    return "bf16-mixed" if device.type == "cpu" and _cpu_has_bfloat16() else "32-true"
+
+
+def _cpu_has_bfloat16() -> bool:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return torch.cpu.get_capabilities().get("avx512_bf16", False)
+    # Releases of torch from before that function.
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def keep_freed_memory(device: torch.device) -> None:

@@ -1,10 +1,15 @@
 """Starting W&B runs without ever prompting. wandb is imported on first use."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import environ
 from pathlib import Path
 from typing import Any
+
+from rst.errors import RstError
+
+_PATIENCE_SECONDS = 30.0
 
 
 def resolve_mode(mode: str) -> str:
@@ -23,13 +28,28 @@ def wandb_run(folder: Path, *, mode: str = "auto", **options: Any) -> Iterator[A
     """A run that is always finished; otherwise the next job of a sweep would log into it."""
     import wandb
 
+    def start(mode: Any, **settings: Any) -> Any:
+        quiet = wandb.Settings(silent=True, console="off", **settings)
+        # Absolute, since W&B's service process keeps the working directory of its first run.
+        return wandb.init(dir=folder.resolve(), mode=mode, settings=quiet, **options)
+
     folder.mkdir(parents=True, exist_ok=True)
-    resolved: Any = resolve_mode(mode)
-    if resolved == "online" and "id" in options:
+    if "id" in options:
+        # Offline too: `wandb sync` would otherwise replace one part of a resumed run with the next.
         options["resume"] = "allow"
-    quiet = wandb.Settings(silent=True, console="off")
-    # Absolute, since W&B's service process keeps the working directory of its first run.
-    run = wandb.init(dir=folder.resolve(), mode=resolved, settings=quiet, **options)
+    resolved = resolve_mode(mode)
+    may_go_offline = resolved == "online" and mode == "auto" and not environ.get("WANDB_MODE")
+    try:
+        run = start(resolved, init_timeout=_PATIENCE_SECONDS) if may_go_offline else start(resolved)
+    except wandb.Error as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        # W&B's service process would hold on to the id of the run that failed.
+        wandb.teardown(exit_code=1)
+        if not may_go_offline:
+            raise RstError(f"W&B did not start: {cause}. Use logger.mode=offline or logger=csv.") from error
+        # Most compute nodes see the user's key, but have no network.
+        print(f"W&B did not start online ({cause}), so this run logs offline.", file=sys.stderr, flush=True)
+        run = start("offline")
     exit_code = 1
     try:
         yield run
