@@ -13,3 +13,5 @@ hydra:
     mem_gb: 32
     timeout_min: 1440
     max_num_timeout: 100
+    # When one task fails, srun ends the others.
+    setup: [export SLURM_KILL_BAD_EXIT=1]

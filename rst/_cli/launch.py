@@ -3,34 +3,39 @@
 Lightning starts its ranks only at the first `fit`; here they exist from the start, so labelling is sharded too.
 """
 
+import atexit
 import itertools
+import logging
 import os
+import re
 import signal
 import socket
-import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from datetime import timedelta
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from filelock import FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
 from rst import config
-from rst.errors import RstError
+from rst.errors import NotApplicable, RstError
 
 if TYPE_CHECKING:
+    import torch
+
     from rst._runtime.world import World
 
 T = TypeVar("T")
 _SUPERVISED = "RST_SUPERVISED"
 _GRACE_SECONDS = 60
+# After a failure, launchers kill all ranks as soon as one exits. This is the time for the others to report.
+_LINGER_SECONDS = 5
 
 
 def run_on_ranks(trainer: config.Trainer, work: Callable[["World"], T], *, spread_over_gpus: bool = False) -> T:
@@ -39,83 +44,107 @@ def run_on_ranks(trainer: config.Trainer, work: Callable[["World"], T], *, sprea
     started = int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else 1
     if started == 1 and trainer.processes > 1:
         sys.exit(_supervise(trainer))
-    if started != trainer.processes:
-        raise RstError(
-            f"{started} processes were started, but trainer.devices × trainer.num_nodes = {trainer.processes}."
-        )
-    with _exit_on_sigterm(), _free_slot() if spread_over_gpus else nullcontext() as slot:
-        import torch
+    with _failing_under_submitit(started):
+        if started != trainer.processes:
+            raise RstError(
+                f"{started} processes were started, but trainer.devices × trainer.num_nodes = {trainer.processes}."
+            )
+        if started > 1:
+            return _as_rank(trainer, work)
+        with _exit_on_sigterm(), _free_slot() if spread_over_gpus else nullcontext() as slot:
+            import torch
 
-        from rst._runtime.hardware import pick_device
-        from rst._runtime.world import World
+            from rst._runtime.world import World
 
-        index = trainer.device_indices[int(os.environ["LOCAL_RANK"]) if started > 1 else 0]
-        device = pick_device(trainer.accelerator, index if slot is None else slot % max(torch.cuda.device_count(), 1))
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
-        return work(World(device)) if started == 1 else _as_rank(World(device, int(os.environ["RANK"]), started), work)
+            index = trainer.device_indices[0] if slot is None else slot % max(torch.cuda.device_count(), 1)
+            return work(World(_take_device(trainer.accelerator, index)))
 
 
-def _as_rank(world: "World", work: Callable[["World"], T]) -> T:
-    import torch.distributed as dist
+def _take_device(accelerator: str, index: int) -> "torch.device":
+    import torch
 
+    from rst._runtime.hardware import keep_freed_memory, pick_device
+
+    device = pick_device(accelerator, index)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    keep_freed_memory(device)
+    return device
+
+
+def _as_rank(trainer: config.Trainer, work: Callable[["World"], T]) -> T:
     if os.environ.get(_SUPERVISED):
-        threading.Thread(target=_follow_supervisor, daemon=True).start()
-    # A long timeout: rank 0 may wait for another job's teacher while the others wait for it.
-    dist.init_process_group("cpu:gloo,cuda:nccl" if world.device.type == "cuda" else "gloo", timeout=timedelta(days=7))
+        threading.Thread(target=_follow_supervisor, args=(os.getppid(),), daemon=True).start()
+    import torch
+
+    from rst._runtime.ranks import RankStopped, joined
+    from rst._runtime.world import World
+
+    on_gpus = trainer.accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
+    indices, local_rank = trainer.device_indices, int(os.environ["LOCAL_RANK"])
     try:
-        result = work(world)
-    except Exception:
-        if not world.is_main:
-            # Most errors strike every rank. Rank 0 reports them, and its exit ends this process.
-            time.sleep(10)
-        raise
-    world.gather(None)
-    dist.destroy_process_group()
-    return result
+        # Python runs no signal handler during the rendezvous, so until that is over SIGTERM keeps its default.
+        with joined(on_gpus=on_gpus, one_machine=trainer.num_nodes == 1) as group, _exit_on_sigterm():
+            if local_rank >= len(indices):
+                raise RstError(
+                    f"A node has more than trainer.devices={trainer.devices} tasks. "
+                    f"Use srun --ntasks-per-node={len(indices)}."
+                )
+            if on_gpus and max(indices) >= torch.cuda.device_count():
+                raise RstError(
+                    f"trainer.devices={trainer.devices}, but this process sees {torch.cuda.device_count()} GPU(s). "
+                    "Each must see all of its node's: under SLURM, ask with --gpus-per-node and not --gpus-per-task."
+                )
+            device = _take_device(trainer.accelerator, indices[local_rank])
+            return work(World(device, group.rank(), group.size(), group))
+    except RankStopped as stopped:
+        if _in_a_sweep() and stopped.error:
+            # Every rank records the job's outcome.
+            raise stopped.error from None
+        # Rank 0 tells the user, and one line is enough.
+        time.sleep(_LINGER_SECONDS)
+        sys.exit(1)
 
 
-def _follow_supervisor() -> None:
-    """Its pipe closes however it dies, so no rank trains on as an orphan."""
-    os.read(0, 1)
+def _follow_supervisor(parent: int) -> None:
+    """So that no rank trains on as an orphan after a `kill -9`."""
+    while os.getppid() == parent:
+        time.sleep(1)
     os._exit(1)
 
 
+def _in_a_sweep() -> bool:
+    return HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
+
+
 def _supervise(trainer: config.Trainer) -> int:
-    if HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN:
+    if _in_a_sweep():
         raise RstError(
             "A sweep on one machine cannot give a job several devices. Use launcher=joblib for one job a GPU, "
             "launcher=slurm, or run the jobs one by one."
         )
     count, shared = len(trainer.device_indices), _rendezvous(trainer)
-    command = [sys.executable, *sys.orig_argv[1:]]
-    ranks = []
-    for local in range(count):
-        own = {"LOCAL_RANK": str(local), "RANK": str(int(shared["GROUP_RANK"]) * count + local)}
-        threads = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // count))}
-        ranks.append(subprocess.Popen(command, stdin=subprocess.PIPE, env=threads | os.environ.copy() | shared | own))
-    received: list[int] = []
+    shared["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // count)))
+    first = int(shared["GROUP_RANK"]) * count
+    environments = {n: shared | {"LOCAL_RANK": str(n), "RANK": str(first + n)} for n in range(count)}
+    arguments = dict.fromkeys(environments, tuple(sys.orig_argv[1:]))
+    # The ranks report their own errors, and torch's launcher would bury them under its own.
+    logging.disable(logging.ERROR)
+    from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException, start_processes
 
-    def forward(number: int, frame: Any) -> None:
-        received.append(number)
-        for rank in ranks:
-            rank.send_signal(number)
-
-    signal.signal(signal.SIGTERM, forward)
-    signal.signal(signal.SIGINT, forward)
-    while not any(codes := [rank.poll() for rank in ranks]) and None in codes:
-        time.sleep(0.1)
-    first_failure = next((code for code in codes if code), 0)
+    under_nohup = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    ranks = start_processes("rst", sys.executable, arguments, environments, DefaultLogsSpecs(os.devnull))
+    if under_nohup:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
-        ranks[0].wait(_GRACE_SECONDS)
-    except subprocess.TimeoutExpired:
-        print("Rank 0 did not stop after another rank had, and is being killed.", file=sys.stderr)
-    for rank in ranks:
-        rank.kill()
-        rank.wait()
-    if first_failure and received:
-        return 128 + received[0]
-    return 128 - first_failure if first_failure < 0 else first_failure
+        outcome = ranks.wait(period=0.1)
+    except SignalException as stop:
+        # A second signal ends the wait for the ranks to save their step.
+        with suppress(SignalException):
+            ranks.close(stop.sigval, _GRACE_SECONDS)
+        return 128 + stop.sigval
+    status = next((failure.exitcode for failure in outcome.failures.values()), 0) if outcome else 1
+    return 128 - status if status < 0 else status
 
 
 def _rendezvous(trainer: config.Trainer) -> dict[str, str]:
@@ -130,20 +159,42 @@ def _rendezvous(trainer: config.Trainer) -> dict[str, str]:
 
 
 def _adopt_slurm_tasks() -> None:
-    """Describe srun's tasks as torchrun would."""
-    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
-    if tasks > 1 and "LOCAL_RANK" not in os.environ:
-        from pytorch_lightning.plugins.environments import SLURMEnvironment
+    """Describe srun's tasks as torchrun would. Lightning's reader of them refuses a plain `srun -n4`."""
+    given = os.environ
+    if int(given.get("SLURM_STEP_NUM_TASKS", 1)) == 1 or "LOCAL_RANK" in given:
+        return
+    given.update(
+        WORLD_SIZE=given["SLURM_STEP_NUM_TASKS"],
+        RANK=given["SLURM_PROCID"],
+        LOCAL_RANK=given["SLURM_LOCALID"],
+        GROUP_RANK=given.get("SLURM_NODEID", "0"),
+    )
+    # The first node of a list such as gpu[07-09,12],cpu3 is gpu07.
+    nodes = given.get("SLURM_STEP_NODELIST") or given.get("SLURM_NODELIST", "127.0.0.1")
+    given.setdefault("MASTER_ADDR", re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).split(",")[0])
+    # Jobs, and the steps of one job, can share a node, so each gets a port of its own.
+    job, step = (int(given.get(name, 0)) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID"))
+    given.setdefault("MASTER_PORT", str(15000 + (job + 1009 * step) % 15000))
 
-        slurm = SLURMEnvironment(auto_requeue=False)
-        os.environ.update(
-            WORLD_SIZE=str(tasks),
-            RANK=str(slurm.global_rank()),
-            LOCAL_RANK=str(slurm.local_rank()),
-            GROUP_RANK=str(slurm.node_rank()),
-            MASTER_ADDR=slurm.main_address,
-            MASTER_PORT=str(slurm.main_port),
-        )
+
+@contextmanager
+def _failing_under_submitit(ranks: int) -> Iterator[None]:
+    """A sweep records a job's error and returns, so SLURM would see status 0 and leave other ranks running.
+
+    The status is set at the very end, since submitit must first store the job's result for the sweep's summary.
+    """
+
+    def exit_with_failure() -> None:
+        sys.stdout.flush()
+        time.sleep(_LINGER_SECONDS if ranks > 1 else 0)
+        os._exit(1)
+
+    try:
+        yield
+    except Exception as error:
+        if "SUBMITIT_FOLDER" in os.environ and _in_a_sweep() and not isinstance(error, NotApplicable):
+            atexit.register(exit_with_failure)
+        raise
 
 
 @contextmanager

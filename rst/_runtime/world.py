@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,6 +22,8 @@ class World:
     device: torch.device
     rank: int = 0
     size: int = 1
+    group: "dist.ProcessGroup | None" = field(default=None, compare=False, repr=False)
+    """What the messages below travel through; by default torch's main group."""
 
     @property
     def is_main(self) -> bool:
@@ -32,7 +34,7 @@ class World:
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size
-        dist.all_gather_object(values, value)
+        dist.all_gather_object(values, value, self.group)
         return values
 
     def any(self, *flags: int) -> list[int]:
@@ -40,7 +42,7 @@ class World:
         if self.size == 1:
             return list(flags)
         largest = torch.tensor([int(flag) for flag in flags])
-        dist.all_reduce(largest, dist.ReduceOp.MAX)
+        dist.all_reduce(largest, dist.ReduceOp.MAX, self.group)
         return largest.tolist()
 
     def on_main(self, action: Callable[[], T]) -> T:

@@ -3,11 +3,10 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
+import time
 import zipfile
-from pathlib import Path
 
 import pytest
 import torch
@@ -17,38 +16,32 @@ from rst.data import load_dataset
 from rst.evaluation import Suite, evaluate
 from rst.models import load_model
 from tests.makers import same_weights, smoke_overrides
+from tests.pipeline.commands import ROOT, Command, srun_variables
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[2]
+INTERRUPTED = "tests.pipeline.interrupted_train"
 WITH_ALL_STATE = "experiment=rst_trades averaging.decay=0.9 awp.enabled=true selection.fraction=0.1 run_dir=run"
+SAVING_OFTEN = f"{WITH_ALL_STATE} checkpoint_minutes=1e-9"
 FIGURES = ("standard_accuracy", "robust_accuracy", "teacher_accuracy", "selection", "pool_labels")
 
 
-def start(folder, overrides, module="rst.train", **environment):
+def start(folder, overrides, module="rst.train", *, fresh=False, **environment):
+    """`fresh` starts a new interpreter, which takes seconds longer."""
     folder.mkdir(exist_ok=True)
     # Each key once, and flags other than -m first.
     words = {word.split("=")[0]: word for word in smoke_overrides(folder, overrides).split()}.values()
-    command = [sys.executable, "-m", module, *sorted(words, key=lambda word: not word.startswith("--"))]
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"} | environment
-    return subprocess.Popen(
-        command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    )
-
-
-def finish(process, status=0):
-    try:
-        output = process.communicate(timeout=240)[0]
-    finally:
-        process.kill()
-    assert process.returncode == status, output
-    assert "Traceback" not in output, output
-    return output
+    words = sorted(words, key=lambda word: not word.startswith("--"))
+    return Command(module, words, folder, environment, fresh=fresh)
 
 
 def interrupted(folder, overrides, strike=None, status=0, **environment):
     environment |= {"STRIKE": strike} if strike else {}
-    return finish(start(folder, overrides, "tests.pipeline.interrupted_train", **environment), status)
+    return start(folder, overrides, INTERRUPTED, **environment).finish(status)
+
+
+def as_srun_would(folder, overrides, **environment):
+    return [start(folder, overrides, INTERRUPTED, **variables, **environment) for variables in srun_variables(2)]
 
 
 def assert_same_result(first, second):
@@ -58,14 +51,19 @@ def assert_same_result(first, second):
         assert same_weights(first / f"run/{name}.safetensors", second / f"run/{name}.safetensors")
 
 
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    interrupted(folder := tmp_path_factory.mktemp("unbroken"), WITH_ALL_STATE)
+    return folder
+
+
 @pytest.mark.parametrize(("name", "status"), [("SIGKILL", -signal.SIGKILL), ("SIGTERM", 143)])
-def test_a_run_that_is_killed_in_every_stage_ends_as_an_unbroken_one(tmp_path, name, status):
-    interrupted(tmp_path / "unbroken", WITH_ALL_STATE)
-    # Each start gets further; the checkpoint that is struck is the student's first.
-    for place in ("teacher 6", "labelling 3", "checkpoint 1", "student 2" if name == "SIGTERM" else "student 6"):
-        interrupted(tmp_path / "killed", WITH_ALL_STATE, f"{place} {name} 0", status)
-    assert "Resuming the student" in interrupted(tmp_path / "killed", WITH_ALL_STATE)
-    assert_same_result(tmp_path / "unbroken", tmp_path / "killed")
+def test_a_run_that_is_killed_in_every_stage_ends_as_an_unbroken_one(tmp_path, unbroken, name, status):
+    # Each start gets further; the checkpoint that is struck is the student's second.
+    for place in ("teacher 6", "labelling 3", "checkpoint 2", "student 3"):
+        interrupted(tmp_path, SAVING_OFTEN, f"{place} {name} 0", status)
+    assert "Resuming the student" in interrupted(tmp_path, WITH_ALL_STATE)
+    assert_same_result(unbroken, tmp_path)
     assert not list(tmp_path.rglob("*.partial"))
 
 
@@ -80,10 +78,13 @@ def ranks_agree(folder):
 
 def test_two_ranks_stop_on_sigterm_resume_exactly_and_count_each_image_once(tmp_path):
     overrides = f"{WITH_ALL_STATE} trainer.devices=2 evaluation.examples=101"
-    interrupted(tmp_path / "unbroken", overrides, NOTE_RANKS="1")
+    tasks = as_srun_would(tmp_path / "unbroken", overrides, NOTE_RANKS="1")
+    assert ["Report:" in task.finish() for task in tasks] == [True, False]
     assert ranks_agree(tmp_path / "unbroken") == 2
+    # Here the command starts the ranks itself.
     assert "step 6 is saved" in interrupted(tmp_path / "killed", overrides, "student 6 SIGTERM 1", 143)
-    interrupted(tmp_path / "killed", overrides)
+    for task in as_srun_would(tmp_path / "killed", overrides):
+        task.finish()
     assert_same_result(tmp_path / "unbroken", tmp_path / "killed")
 
     report = json.loads((tmp_path / "killed/run/report.json").read_text())
@@ -93,32 +94,48 @@ def test_two_ranks_stop_on_sigterm_resume_exactly_and_count_each_image_once(tmp_
     assert sum(report["pool_labels"]["class_counts"]) == 1167
 
 
-def test_two_tasks_as_srun_starts_them_train_pgd_at(tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = str(probe.getsockname()[1])
-    slurm = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_LOCALID": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
-    overrides, module = "experiment=rst_pgd_at trainer.num_nodes=2", "tests.pipeline.interrupted_train"
-    tasks = [start(tmp_path, overrides, module, SLURM_PROCID=n, SLURM_NODEID=n, NOTE_RANKS="1", **slurm) for n in "01"]
-    assert ["Report:" in finish(task) for task in tasks] == [True, False]
+def test_two_nodes_as_srun_starts_them_train_pgd_at(tmp_path):
+    overrides = "experiment=rst_pgd_at trainer.num_nodes=2"
+    nodes = [each | {"SLURM_LOCALID": "0", "SLURM_NODEID": each["SLURM_PROCID"]} for each in srun_variables(2)]
+    tasks = [start(tmp_path, overrides, INTERRUPTED, NOTE_RANKS="1", **variables) for variables in nodes]
+    assert ["Report:" in task.finish() for task in tasks] == [True, False]
     assert ranks_agree(tmp_path) == 2
+
+
+@pytest.mark.parametrize(
+    ("strike", "statuses", "said"),
+    [
+        ("teacher 2 SIGKILL 0", [-signal.SIGKILL, 1], ["", "was killed or cannot be reached"]),
+        ("teacher 2 error 1", [1, 1], ["Rank 1 failed: planted", "Error: planted"]),
+        ("teacher 2 error 0", [1, 1], ["Error: planted", ""]),
+        # Rank 0 is in no collective that could fail.
+        ("lock 1 error 1", [1, 1], ["Rank 1 failed: planted", "Error: planted"]),
+    ],
+)
+def test_when_one_task_fails_both_end_with_an_error(tmp_path, strike, statuses, said):
+    started = time.monotonic()
+    tasks = as_srun_would(tmp_path, "experiment=rst_trades trainer.devices=2", STRIKE=strike, IMPATIENT="1")
+    outputs = [task.finish(status) for task, status in zip(tasks, statuses, strict=True)]
+    assert time.monotonic() - started < 60
+    assert [words in output for words, output in zip(said, outputs, strict=True)] == [True, True], outputs
+    assert sum("Error:" in output for output in outputs) == sum(map(bool, said))
 
 
 def test_a_sweep_lists_every_outcome_and_skips_finished_jobs_next_time(tmp_path):
     sweep = "-m experiment=standard,rst_pgd_at data.subsample=1,400,10"
-    output = finish(start(tmp_path, sweep), status=1)
+    output = start(tmp_path, sweep).finish(1)
     outcomes = [line[7:22].strip() for line in output.split("Sweep of 6 jobs:\n")[1].splitlines() if line[0] == " "]
     assert sorted(outcomes) == ["done"] * 3 + ["failed"] * 2 + ["not applicable"]
     assert "2 of 6 jobs failed" in output
     assert len(list(tmp_path.glob("cache/teachers/*"))) == 2
     again = "-m sweep=figure_1b experiment=standard,rst_pgd_at seed=0 threat.epsilon=8/255"
-    assert finish(start(tmp_path, again)).count("finished already") == 2
+    assert start(tmp_path, again).finish().count("finished already") == 2
 
 
 @pytest.mark.parametrize("launcher", ["launcher=joblib hydra.launcher.n_jobs=2", "hydra/launcher=submitit_local"])
 def test_parallel_jobs_of_a_sweep_share_one_teacher(tmp_path, launcher):
     pytest.importorskip("joblib" if "joblib" in launcher else "submitit")
-    output = finish(start(tmp_path, f"-m experiment=standard,rst_trades {launcher}"))
+    output = start(tmp_path, f"-m experiment=standard,rst_trades {launcher}", fresh=True).finish()
     output += "".join(log.read_text() for log in tmp_path.glob("runs/.sweeps/*/.submitit/*/*.out"))
     assert "Sweep of 2 jobs" in output
     assert output.count("The teacher is in the cache") == 1
@@ -133,10 +150,10 @@ def test_slurm_is_asked_for_a_task_a_device_and_its_refusal_is_passed_on(tmp_pat
         (tmp_path / name).write_text('#!/bin/sh\ncp "$1" submitted; echo invalid partition >&2; exit 1\n')
         (tmp_path / name).chmod(0o755)
     sweep = "-m experiment=trades seed=0,1 launcher=slurm trainer.devices=4"
-    output = finish(start(tmp_path, sweep, PATH=f"{tmp_path}:{os.environ['PATH']}"), status=1)
+    output = start(tmp_path, sweep, PATH=f"{tmp_path}:{os.environ['PATH']}").finish(1)
     assert output.endswith("Error: the launcher failed: invalid partition\n")
     asked = set((tmp_path / "submitted").read_text().split())
-    assert {"--array=0-1%2", "--gpus-per-node=4", "--ntasks-per-node=4"} <= asked
+    assert {"--array=0-1%2", "--gpus-per-node=4", "--ntasks-per-node=4", "SLURM_KILL_BAD_EXIT=1"} <= asked
 
 
 @pytest.mark.parametrize(
@@ -149,12 +166,12 @@ def test_slurm_is_asked_for_a_task_a_device_and_its_refusal_is_passed_on(tmp_pat
     ],
 )
 def test_a_mistake_on_the_command_line_is_one_line(tmp_path, overrides, message):
-    [line] = finish(start(tmp_path, overrides), status=1).splitlines()
+    [line] = start(tmp_path, overrides).finish(1).splitlines()
     assert message in line
 
 
 def test_a_sweep_in_one_process_refuses_several_devices(tmp_path):
-    assert "launcher=joblib" in finish(start(tmp_path, "-m experiment=trades trainer.devices=2"), status=1)
+    assert "launcher=joblib" in start(tmp_path, "-m experiment=trades trainer.devices=2").finish(1)
     assert not list(tmp_path.glob("runs/*/settings.json"))
 
 
@@ -172,7 +189,7 @@ def test_a_users_experiment_file_works_or_names_the_cause(tmp_path, name, conten
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment" / name).write_bytes(content)
     works = message == "seed: 7"
-    output = finish(start(tmp_path, "--config-dir=. --cfg=job experiment=mine"), status=0 if works else 1)
+    output = start(tmp_path, "--config-dir=. --cfg=job experiment=mine").finish(0 if works else 1)
     assert f"\n{message}\n" in output and "beta: 6" in output if works else message in output
 
 
@@ -180,5 +197,7 @@ def test_the_wheel_holds_the_configs_and_runs_outside_the_checkout(tmp_path):
     pytest.importorskip("hatchling")
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     zipfile.ZipFile(next(tmp_path.glob("robust_self_training-*.whl"))).extractall(tmp_path / "site")
-    output = finish(start(tmp_path, "--info=searchpath experiment=quickstart", PYTHONPATH=str(tmp_path / "site")))
+    output = start(
+        tmp_path, "--info=searchpath experiment=quickstart", fresh=True, PYTHONPATH=str(tmp_path / "site")
+    ).finish()
     assert f"{tmp_path}/site/rst/conf" in output
