@@ -17,7 +17,7 @@ from torch import nn
 from rst._runtime.hardware import keep_freed_memory, pick_device
 from rst._runtime.storage import digest_of, read_json, write_json
 from rst._runtime.world import World
-from rst.attacks import L2, Ball, Linf
+from rst.attacks import L1, L2, Ball, Linf
 from rst.data import ImageSet, load_test_set
 from rst.evaluation import Suite, evaluate
 from rst.evaluation.state import weights_digest
@@ -25,7 +25,7 @@ from rst.models import load_model
 
 T = TypeVar("T")
 
-CASES = ("linf", "l2", "scaled")
+CASES = ("linf", "l2", "l1", "scaled")
 _NOT_MEASURED = "not measured: give --checkpoint FILE and --data CIFAR10"
 
 
@@ -35,12 +35,13 @@ def measure(options: Namespace) -> list[dict[str, Any]]:
         return [{"work": "fast beside apgd", "note": _NOT_MEASURED}]
     model, test, world = _load(options, examples=500)
     cases = {
-        "linf": (model, Linf(options.epsilon)),
-        "l2": (model, L2(0.5)),
-        "scaled": (_with_scaled_logits(model, 1000), Linf(options.epsilon)),
+        "linf": (Linf(options.epsilon), 1),
+        "l2": (L2(0.5), 1),
+        "l1": (L1(12), 1),
+        "scaled": (Linf(options.epsilon), 1000),
     }
     kept = options.json.parent / "apgd-outcomes"
-    return [{"case": name} | _compare(*cases[name], test, world, kept) for name in options.cases]
+    return [{"case": name} | _compare(model, *cases[name], test, world, kept) for name in options.cases]
 
 
 def measure_autoattack(options: Namespace) -> list[dict[str, Any]]:
@@ -67,13 +68,15 @@ def measure_autoattack(options: Namespace) -> list[dict[str, Any]]:
     ]
 
 
-def _compare(model: nn.Module, threat: Ball, test: ImageSet, world: World, kept: Path) -> dict[str, Any]:
+def _compare(model: nn.Module, threat: Ball, scale: float, test: ImageSet, world: World, kept: Path) -> dict[str, Any]:
+    """Only `fast` meets logits times `scale`. They move no decision, so `apgd`'s errors on the plain model hold."""
     file = kept / f"{digest_of([weights_digest(model), test.digest, threat.describe(), str(world.device)])}.json"
     if not file.exists():
         result, seconds = _timed(lambda: evaluate(model, test, threat, _suite("apgd"), world=world), world)
         write_json(file, {"format": 1, "robust": result.robust.tolist(), "passes": result.passes, "seconds": seconds})
     apgd = read_json(file, newest_format=1)
-    fast, seconds = _timed(lambda: evaluate(model, test, threat, _suite("fast"), world=world), world)
+    scaled = _with_scaled_logits(model, scale)
+    fast, seconds = _timed(lambda: evaluate(scaled, test, threat, _suite("fast"), world=world), world)
     robust = np.array(apgd["robust"])
     return {
         "threat": threat.label,

@@ -5,11 +5,12 @@ and reseeds the global generators. Each target class is a stage of its own here.
 """
 
 import logging
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,8 +24,22 @@ from rst.evaluation.stages import AttackEvaluator, Stage
 from rst.evaluation.subject import Examples, seeded
 
 STEPS = 100
-TARGETS = 9
+FAB_TARGETS = 9
 QUERIES = 5000
+
+
+class _Version(NamedTuple):
+    """How the standard version's APGD depends on the norm."""
+
+    restarts: int
+    """Of APGD on cross-entropy."""
+    targets: int
+    """Of targeted APGD."""
+    warm_up: tuple[int, ...] = ()
+    """Multiples of the radius, each searched for 30% of the steps before the radius itself."""
+
+
+_VERSIONS: dict[str | None, _Version] = {"Linf": _Version(1, 9), "L2": _Version(1, 9), "L1": _Version(5, 5, (3, 2))}
 
 # Our own checks report what the library would log for every batch.
 _SILENT = logging.Logger("pyautoattack", logging.CRITICAL)
@@ -34,7 +49,7 @@ class APGD(AttackEvaluator):
     """APGD on cross-entropy, then targeted APGD."""
 
     def takes(self, threat: Threat) -> bool:
-        return isinstance(threat, Ball) and threat.norm in ("Linf", "L2")
+        return isinstance(threat, Ball) and threat.norm in _VERSIONS
 
     def check(self, threat: Threat, num_classes: int) -> None:
         if num_classes < 4:
@@ -46,11 +61,16 @@ class APGD(AttackEvaluator):
             raise missing_extra("AutoAttack, like evaluation=apgd,", "autoattack")
 
     def settings(self, trial: Trial) -> dict[str, Any]:
-        return {"name": "APGD-CE + APGD-T", "steps": STEPS, "targets": len(_places(trial))}
+        targets = len(_places(trial, _VERSIONS[trial.ball.norm].targets))
+        return {"name": "APGD-CE + APGD-T", "steps": STEPS, "targets": targets}
 
     def stages(self, trial: Trial) -> list[Stage]:
-        apgd = _Library(trial.subject.network, trial.ball, trial.suite.seed).apgd
-        return [Stage("apgd-ce", partial(apgd, 0)), *(Stage(f"apgd-t-{n}", partial(apgd, n)) for n in _places(trial))]
+        apgd, version = _Library(trial.subject.network, trial.ball, trial.suite.seed).apgd, _VERSIONS[trial.ball.norm]
+        return [
+            Stage("apgd-ce", partial(apgd, 0)),
+            *(Stage(f"apgd-ce-{n + 1}", partial(apgd, 0, restart=n)) for n in range(1, version.restarts)),
+            *(Stage(f"apgd-t-{place}", partial(apgd, place)) for place in _places(trial, version.targets)),
+        ]
 
 
 class AutoAttack(APGD):
@@ -69,13 +89,13 @@ class AutoAttack(APGD):
                 "Use evaluation=apgd."
             )
         library = _Library(trial.subject.network, trial.ball, trial.suite.seed)
-        fab = [Stage(f"fab-t-{place}", partial(library.fab, place)) for place in _places(trial)]
+        fab = [Stage(f"fab-t-{place}", partial(library.fab, place)) for place in _places(trial, FAB_TARGETS)]
         return [*super().stages(trial), *fab, Stage("square", library.square, uses_gradients=False)]
 
 
-def _places(trial: Trial) -> range:
+def _places(trial: Trial, most: int) -> range:
     """The target classes, by their place behind the right one in the clean logits."""
-    return range(1, min(TARGETS, trial.num_classes - 1) + 1)
+    return range(1, min(most, trial.num_classes - 1) + 1)
 
 
 @dataclass(frozen=True)
@@ -86,21 +106,35 @@ class _Library:
     threat: Ball
     seed: int
 
-    def apgd(self, place: int, batch: Examples) -> Found:
+    def apgd(self, place: int, batch: Examples, restart: int = 0) -> Found:
         """Towards the class that is `place` behind the right one, or with cross-entropy for place 0."""
         from pyautoattack.autopgd_base import APGDAttack, APGDAttack_targeted
 
-        watcher = _Watcher(self.network, batch)
-        kind = APGDAttack_targeted if place else APGDAttack
-        attack = kind(watcher, n_iter=STEPS, logger=_SILENT, **self._options(batch))
-        attack.init_hyperparam(batch.images)
-        if place:
-            attack.y_target = self.network(batch.images).argsort(1)[:, -1 - place]
+        target = self.network(batch.images).argsort(1)[:, -1 - place] if place else None
+
+        def search(network: Network, threat: Ball, steps: int, start: Tensor) -> Tensor:
+            options = self._options(batch) | {"eps": threat.epsilon}
+            attack = (APGDAttack_targeted if place else APGDAttack)(network, n_iter=steps, logger=_SILENT, **options)
+            attack.init_hyperparam(batch.images)
+            attack.y_target = target
+            return attack.attack_single_run(batch.images, batch.labels, x_init=start)[0].detach()
+
         # The library's start, from noise that no batch size or resume changes.
-        noise = 2 * keyed_draw(self.seed, batch.rows, place)(batch.images[0].numel()).view(batch.images.shape) - 1
-        offset = attack.normalize(noise if self.threat.norm == "Linf" else noise.erfinv())
+        draw = keyed_draw(self.seed, batch.rows, place + 100 * restart)
+        noise = 2 * draw(batch.images[0].numel()).view(batch.images.shape) - 1
+        noise, steps = noise if self.threat.norm == "Linf" else 2**0.5 * noise.erfinv(), STEPS
+        if warm_up := _VERSIONS[self.threat.norm].warm_up:
+            start = batch.images + noise
+            for larger in map(self.threat.scaled, warm_up):
+                start, share = larger.project(start, batch.images), math.ceil(0.3 * STEPS)
+                start, steps = search(partial(_differentiable, self.network), larger, share, start), steps - share
+            start = self.threat.project(start, batch.images)
+        else:
+            length = self.threat.distance(noise, torch.zeros_like(noise)).view(-1, 1, 1, 1)
+            start = batch.images + self.threat.epsilon * (noise / length)
+        watcher = _Watcher(self.network, batch)
         with suppress(_AllBroken):
-            attack.attack_single_run(batch.images, batch.labels, x_init=batch.images + self.threat.epsilon * offset)
+            search(watcher, self.threat, steps, start)
         return self._within_threat(batch, watcher.broken, watcher.perturbed)
 
     def fab(self, place: int, batch: Examples) -> Found:
@@ -129,7 +163,8 @@ class _Library:
 
     def _within_threat(self, batch: Examples, wrong: Tensor, perturbed: Tensor) -> Found:
         """FAB returns the nearest error however far it is. The margin is for float32's rounding."""
-        inside = self.threat.distance(perturbed, batch.images) <= self.threat.epsilon * (1 + 1e-5) + 1e-6
+        slack = 1e-4 if self.threat.norm == "L1" else 1e-5
+        inside = self.threat.distance(perturbed, batch.images) <= self.threat.epsilon * (1 + slack) + 1e-6
         return Found(wrong & inside, perturbed)
 
 

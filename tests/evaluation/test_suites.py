@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from rst.attacks import L2, Found, Grid, Linf, Spatial
+from rst.attacks import L1, L2, Found, Grid, Linf, Spatial
 from rst.data.image_set import ImageSet
 from rst.data.sources import load_test_set
 from rst.errors import RstError
@@ -17,7 +17,7 @@ from rst.models import WideResNet, load_model
 from tests.evaluation.toys import Counting, Wrapped, as_floats, exactly_robust, linear_problem, run
 
 FULL = pytest.mark.skipif(not os.environ.get("RST_TEST_FULL"), reason="takes minutes: set RST_TEST_FULL=1")
-BALLS = {"linf": (Linf(4 / 255), (0, 256)), "l2": (L2(0.12), (40, 216))}
+BALLS = {"linf": (Linf(4 / 255), (0, 256)), "l2": (L2(0.12), (40, 216)), "l1": (L1(0.5), (0, 256))}
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,9 @@ BALLS = {"linf": (Linf(4 / 255), (0, 256)), "l2": (L2(0.12), (40, 216))}
         ("fast", 3, "l2"),
         ("fast", 10, "linf"),
         ("fast", 10, "l2"),
+        ("pgd", 2, "l1"),
+        ("fast", 10, "l1"),
+        ("autoattack", 4, "l1"),
         ("apgd", 10, "linf"),
         ("apgd", 4, "l2"),
         ("autoattack", 10, "linf"),
@@ -39,6 +42,7 @@ def test_a_linear_model_has_the_robust_accuracy_of_the_closed_form(suite, classe
     if suite not in ("pgd", "fast"):
         pytest.importorskip("pyautoattack")
     monkeypatch.setattr(autoattack, "QUERIES", 100)
+    monkeypatch.setattr(autoattack, "STEPS", 30)
     threat, pixels = BALLS[norm]
     model, test = linear_problem(classes, count=60, pixels=pixels)
     expected = exactly_robust(model, test, threat.epsilon, norm)

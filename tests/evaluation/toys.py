@@ -39,6 +39,12 @@ def exactly_robust(model, test, epsilon, norm="linf"):
     slope, offset = weight[labels][:, None] - weight, bias[labels][:, None] - bias
     if norm == "linf":
         worst = (images - epsilon * slope.sign()).clamp(0, 1)
+    elif norm == "l1":
+        # The budget goes to the steepest pixels first, each as far as [0, 1] allows.
+        order = slope.abs().argsort(2, descending=True)
+        room = torch.where(slope > 0, images, 1 - images).gather(2, order)
+        spent = (epsilon - (room.cumsum(2) - room)).clamp(min=0).minimum(room)
+        worst = images - slope.sign() * torch.zeros_like(spent).scatter(2, order, spent)
     else:
         worst = images - epsilon * nn.functional.normalize(slope, dim=2)
         assert worst.min() >= 0 and worst.max() <= 1
