@@ -1,5 +1,13 @@
-"""python -m rst.evaluate checkpoint=FILE_OR_RUN: standard and robust accuracy of one of our runs or any checkpoint."""
+"""Standard and robust accuracy of one of our runs, or of anyone's checkpoint.
 
+python -m rst.evaluate checkpoint=runs/MY_RUN evaluation=fast
+python -m rst.evaluate 'checkpoint=runs/rst_trades-*' evaluation=autoattack
+python -m rst.evaluate checkpoint=models/cifar10/Linf/Wong2020Fast.pt evaluation=fast evaluation.save_images=true
+python -m rst.evaluate checkpoint=weights.pt model=custom model._target_=my_package.Network threat=l2
+python -m rst.evaluate checkpoint=runs/MY_RUN evaluation=corruptions data.path=CIFAR-10-C
+"""
+
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
@@ -7,44 +15,81 @@ from hydra.types import RunMode
 
 from rst._cli import run
 from rst._cli.launch import run_on_ranks
-from rst.pipeline.evaluate_inputs import resolve
+from rst.config._evaluate import EvaluateConfig
+from rst.config._threat import threat_text
+from rst.errors import RstError
+from rst.pipeline.evaluate_inputs import Training, matches_of, resolve
 
 if TYPE_CHECKING:
     from rst._runtime.world import World
 
 
 def job(values: dict[str, Any]) -> str:
-    if HydraConfig.get().mode == RunMode.MULTIRUN:
-        # In a sweep, run_dir holds the jobs' folders.
+    matches = matches_of(values["checkpoint"])
+    if matches or HydraConfig.get().mode == RunMode.MULTIRUN:
+        # With several evaluations, run_dir holds their folders.
         values = values | {"runs_root": values["run_dir"] or values["runs_root"], "run_dir": None}
-    config, training = resolve(values)
+    if len(matches) > 1 and values["export"]:
+        raise RstError(f"export= takes one model, but checkpoint={values['checkpoint']} matches {len(matches)}.")
+    jobs = [resolve(values | {"checkpoint": each}) for each in matches or [values["checkpoint"]]]
+    first, _ = jobs[0]
 
     def work(world: "World") -> str:
-        # Imported here so that --help and a mistyped key answer without loading torch.
-        from rst.pipeline.checkpoint_evaluation import evaluate_checkpoint
+        return _evaluate_each(jobs, world) if matches else _evaluate(*jobs[0], world)
 
-        folder, report = evaluate_checkpoint(config, training, world)
-        world.say(_summary(report))
-        world.say(f"The report, each image's outcome and the figures are in {folder}")
-        return f"{report['standard_accuracy']:.1%} standard, {report['robust_accuracy']:.1%} robust: {folder}"
-
-    return run_on_ranks(config.trainer, work, spread_over_gpus=config.spread_over_gpus)
+    return run_on_ranks(first.trainer, work, spread_over_gpus=first.spread_over_gpus)
 
 
-def _summary(report: dict[str, Any]) -> str:
-    def accuracy(kind: str) -> str:
-        low, high = report[f"{kind}_interval"]
-        return f"{report[f'{kind}_accuracy']:7.2%}  (95% interval {low:.1%} to {high:.1%})"
+def _evaluate(config: EvaluateConfig, training: Training | None, world: "World") -> str:
+    # Imported here so that --help and a mistyped key answer without loading torch.
+    from rst.pipeline.checkpoint_evaluation import evaluate_checkpoint
 
-    threat = report["threat"]
-    sizes = ", ".join(f"{key}={size:.4g}" for key, size in threat.items() if key != "name")
-    lines = [
-        f"{report['examples']:,} of {report['examples_all']:,} test images; "
-        f"{threat['name']}, {sizes}; {report['attack']['name']}",
-        f"  standard accuracy {accuracy('standard')}",
-        f"  robust accuracy   {accuracy('robust')}",
-    ]
-    return "\n".join(lines + [f"Warning: {warning}" for warning in report["warnings"]])
+    folder, report = evaluate_checkpoint(config, training, world)
+    world.say(_summary(report))
+    world.say(f"The report, each image's outcome and the figures are in {folder}")
+    figures = (f"{accuracy:.1%} {kind}" for kind, (accuracy, _, _) in _accuracies(report).items())
+    return f"{', '.join(figures)}: {folder}"
+
+
+def _evaluate_each(jobs: list[tuple[EvaluateConfig, Training | None]], world: "World") -> str:
+    """A checkpoint that cannot be evaluated stops no other."""
+    lines, failed = [], 0
+    for number, (config, training) in enumerate(jobs, 1):
+        world.say(f"\n{number} of {len(jobs)}: {config.checkpoint}")
+        try:
+            outcome = _evaluate(config, training, world)
+        except RstError as error:
+            world.say(f"Error: {error}")
+            outcome, failed = f"failed: {error}", failed + 1
+        lines.append(f"  {config.checkpoint}  {outcome}")
+    world.say("\n".join(["", *lines]))
+    if failed:
+        raise RstError(f"{failed} of {len(jobs)} checkpoints could not be evaluated.")
+    return f"{len(jobs)} checkpoints"
+
+
+def _accuracies(report: Mapping[str, Any]) -> dict[str, tuple[float, list[float], int]]:
+    """Each figure with its interval and its number of images. The standard one is that of rst.report's tables."""
+    from rst.evaluation.result import wilson_interval
+
+    figures = {}
+    if (whole := report["standard_accuracy_all"]) is not None:
+        count = report["examples_all"]
+        figures["standard"] = (whole, wilson_interval(round(whole * count), count), count)
+    elif report["standard_accuracy"] is not None:
+        figures["standard"] = (report["standard_accuracy"], report["standard_interval"], report["examples"])
+    kind = {"certified": "certified", "corruptions": "mean"}.get(report.get("measure", ""), "robust")
+    return figures | {kind: (report["robust_accuracy"], report["robust_interval"], report["examples"])}
+
+
+def _summary(report: Mapping[str, Any]) -> str:
+    lines = [f"{threat_text(report['threat']).label}; {report['attack']['name']}"]
+    for kind, (accuracy, (low, high), count) in _accuracies(report).items():
+        lines.append(
+            f"  {kind + ' accuracy':<18}{accuracy:7.2%}  (95% interval {low:.1%} to {high:.1%}, "
+            f"on {count:,} of {report['examples_all']:,} test images)"
+        )
+    return "\n".join([*lines, *report.get("notes", ()), *(f"Warning: {warning}" for warning in report["warnings"])])
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ class Devices(Trainer):
 
 
 class EvaluateConfig(Job):
-    checkpoint: UserPath = key(..., "a run's folder or a checkpoint file")
+    checkpoint: UserPath = key(..., "a run's folder, a checkpoint file, or a pattern such as 'runs/*'")
     trust: bool = key(False, "let the checkpoint name the code that builds its network", affects="nothing")
     export: UserPath | None = key(None, "also write the weights to this .safetensors file", affects="nothing")
     seed: Seed = key(0, "the same setting as evaluation.seed")

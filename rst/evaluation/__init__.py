@@ -1,6 +1,7 @@
 """Robust accuracy that a reviewer would trust: attack suites, per-image outcomes, intervals and sanity checks."""
 
 from rst.attacks.building import threat_from_config
+from rst.evaluation.corruptions import evaluate_corruptions
 from rst.evaluation.evaluator import Evaluator, Trial
 from rst.evaluation.result import Evaluation
 from rst.evaluation.running import evaluate
@@ -16,6 +17,7 @@ __all__ = [
     "Trial",
     "check_suite",
     "evaluate",
+    "evaluate_corruptions",
     "suite_from_config",
     "threat_from_config",
 ]

@@ -13,6 +13,8 @@ from torch import Tensor
 
 from rst._runtime.storage import digest_of
 from rst.attacks import Ball, Threat
+from rst.data.account import Account
+from rst.data.image_set import ImageSet
 from rst.evaluation.result import Evaluation
 from rst.evaluation.state import StateFile
 from rst.evaluation.subject import Examples, Subject
@@ -26,6 +28,8 @@ class Evaluator(ABC):
     that key's value."""
 
     threats: ClassVar[tuple[type, ...]] = (Ball,)
+    brings_images: ClassVar[bool] = False
+    """Whether it reads images of its own with `read_images`, in place of searching a threat around the test set."""
 
     @classmethod
     def options(cls) -> tuple[str, ...]:
@@ -36,6 +40,10 @@ class Evaluator(ABC):
 
     def check(self, threat: Threat, num_classes: int) -> None:  # noqa: B027 (most suites need nothing)
         """Raise an `RstError` for too few classes or a missing package. This runs before any training."""
+
+    def read_images(self, path: Path | None, cache: Path, account: Account) -> ImageSet:
+        """From `data.path`. What was read and left out goes into `account`."""
+        raise NotImplementedError
 
     @abstractmethod
     def run(self, trial: "Trial") -> Evaluation:
@@ -66,8 +74,11 @@ class Trial:
     @cached_property
     def drawn(self) -> np.ndarray:
         """The rows of the test set to evaluate, in the order of the seeded draw."""
+        return self.draw(len(self.subject.test))
+
+    def draw(self, count: int) -> np.ndarray:
         # The legacy generator's stream is frozen, so a seed means the same images under every NumPy.
-        return np.random.RandomState(self.suite.seed).permutation(len(self.subject.test))[: self.suite.examples]
+        return np.random.RandomState(self.suite.seed).permutation(count)[: self.suite.examples]
 
     def state_file(self, settings: dict[str, Any]) -> StateFile:
         """Where the work under `settings`, on this model, threat and draw, is kept for a resume."""

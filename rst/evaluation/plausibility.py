@@ -33,8 +33,9 @@ def _one_class(evaluation: Evaluation) -> str | None:
 def _near_chance(evaluation: Evaluation) -> str | None:
     """Within five points, or a factor of two, of guessing among the classes that occur; plus one standard error."""
     chance = 1 / max(len(np.unique(evaluation.labels)), 2)
-    accuracy = evaluation.standard_accuracy_all or evaluation.standard_accuracy
-    count = evaluation.examples_all if evaluation.standard_accuracy_all else evaluation.examples
+    accuracy, count = float((evaluation.predictions == evaluation.labels).mean()), evaluation.examples
+    if evaluation.standard_accuracy_all is not None:
+        accuracy, count = evaluation.standard_accuracy_all, evaluation.examples_all
     if accuracy > chance + min(0.05, chance) + sqrt(chance * (1 - chance) / count):
         return None
     return (

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from math import sqrt
+from math import nan, sqrt
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +34,8 @@ class Evaluation:
     class_names: list[str] = field(repr=False)
     curve: list[dict[str, Any]] = field(repr=False)
     checks: dict[str, Any] = field(repr=False)
+    has_clean_images: bool = field(default=True, repr=False)
+    """Without them, as for corruptions, the standard accuracy is NaN here and null in the report."""
     passes: int = field(default=0, repr=False)
     """What the suite cost: 1 for each image that went through the network, and 2 where a gradient came back."""
     images: np.ndarray | None = field(default=None, repr=False)
@@ -61,7 +63,7 @@ class Evaluation:
 
     @property
     def standard_accuracy(self) -> float:
-        return float(self.correct.mean())
+        return float(self.correct.mean()) if self.has_clean_images else nan
 
     @property
     def robust_accuracy(self) -> float:
@@ -69,6 +71,7 @@ class Evaluation:
 
     def as_report(self) -> dict[str, Any]:
         """Plain JSON."""
+        unknown = () if self.has_clean_images else ("standard_accuracy", "standard_interval")
         return {
             "standard_accuracy": self.standard_accuracy,
             "robust_accuracy": self.robust_accuracy,
@@ -84,6 +87,7 @@ class Evaluation:
             "checks": self.checks,
             "curve": self.curve,
             "per_class": self._per_class(),
+            **dict.fromkeys(unknown),
             **self.details,
         }
 
@@ -96,14 +100,14 @@ class Evaluation:
             {
                 "class": name,
                 "examples": examples,
-                "standard_accuracy": correct / examples if examples else None,
+                "standard_accuracy": correct / examples if examples and self.has_clean_images else None,
                 "robust_accuracy": robust / examples if examples else None,
             }
             for name, examples, correct, robust in zip(self.class_names, *counts, strict=True)
         ]
 
 
-def wilson_interval(successes: int, trials: int) -> list[float]:
+def wilson_interval(successes: float, trials: float) -> list[float]:
     """Wilson's 95% score interval, which keeps its width at accuracies of 0 and 1."""
     z = NormalDist().inv_cdf(0.975)
     centre = (successes + z**2 / 2) / (trials + z**2)

@@ -20,6 +20,7 @@ from rst.evaluation.result import Evaluation
 from rst.evaluation.state import weights_digest
 from rst.evaluation.subject import Subject, prepared
 from rst.evaluation.suite import Suite, check_suite
+from rst.models.checking import check_classes
 
 
 def evaluate(
@@ -62,9 +63,5 @@ def _first_logits(subject: Subject) -> np.ndarray:
         found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
         raise RstError(f"The model must return logits (images, classes) for 2 or more classes, not {found}.")
     # Without names, the labels in use need not reach the last class.
-    classes = logits.shape[1]
-    if classes < test.num_classes or (test.class_names is not None and classes > test.num_classes):
-        raise RstError(
-            f"The model has {classes} classes, but the test set has {test.num_classes}. Use the data it was made for."
-        )
+    check_classes("The model", logits.shape[1], test.num_classes, "the test set", spare=test.class_names is None)
     return logits.float().cpu().numpy()

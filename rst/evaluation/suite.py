@@ -19,6 +19,7 @@ SUITES = {
     "apgd": "rst.evaluation.autoattack.APGD",
     "autoattack": "rst.evaluation.autoattack.AutoAttack",
     "certify": "rst.evaluation.certify.Certify",
+    "corruptions": "rst.evaluation.corruptions.Corruptions",
 }
 
 _DEFAULT = config.Evaluation()

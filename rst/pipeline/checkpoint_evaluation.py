@@ -1,7 +1,7 @@
 """What `rst.evaluate` does: a checkpoint and a config in, a folder with report.json out."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,12 +11,12 @@ from rst._runtime.hardware import describe_hardware, versions
 from rst._runtime.storage import default_cache_dir, digest_of, file_digest
 from rst._runtime.tracking import wandb_run
 from rst._runtime.world import World
-from rst.config import Data, Logger
+from rst.config import Logger
 from rst.config._evaluate import EvaluateConfig
-from rst.config._keys import defaults_of
+from rst.config._keys import IF_TAKEN, declared_keys, defaults_of
 from rst.config._schema import flatten
+from rst.data.account import Account
 from rst.data.image_set import ImageSet, describe_shape
-from rst.data.sources import load_test_set
 from rst.errors import RstError
 from rst.evaluation import Suite, check_suite, evaluate, suite_from_config, threat_from_config
 from rst.evaluation.outputs import BROKEN, CURVE
@@ -24,8 +24,12 @@ from rst.evaluation.state import weights_digest
 from rst.evaluation.suite import suite_options
 from rst.models.loading import Checkpoint, load_checkpoint
 from rst.models.saving import save_model
+from rst.pipeline.code import code_of, folder_for_code, store_code
 from rst.pipeline.evaluate_inputs import Training
-from rst.pipeline.folder import MODEL_FILE, make_once
+from rst.pipeline.folder import BEST_FILE, LAST_FILE, MODEL_FILE, make_once
+from rst.pipeline.inputs import EvaluationInputs, gather_test_set
+from rst.pipeline.model_info import write_model_info
+from rst.pipeline.networks import network_label
 from rst.pipeline.report import Report
 
 # Format 1 stores these keys even at their defaults. Any other is left out at its default, so that adding a key does not
@@ -47,27 +51,34 @@ def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world
 
     cache_dir = config.cache_dir or default_cache_dir()
     digest = world.on_main(partial(file_digest, checkpoint.file, cache_dir))
-    data = config.data
-    test = load_test_set(data.name, data.path, cache_dir=cache_dir, image_size=data.image_size, channels=data.channels)
-    warnings = _check_fit(checkpoint, description, test, config)
+    inputs = _gather(config, suite, training, checkpoint.extra.get("class_names"), cache_dir)
+    test = inputs.test
+    for line in inputs.read + _idle_keys(config, suite):
+        world.say(line)
+    warnings = inputs.warnings + _check_fit(checkpoint, description, test, config)
     if training:
         warnings += _training_warnings(training, checkpoint, config)
 
     settings = _settings(config, suite, digest, test)
     identity = digest_of(settings)
-    folder = config.run_dir or config.runs_root / _folder_name(config, checkpoint, training, suite, identity)
+    code = code_of(config) | code_of({"_target_": description.get("target")})
+    named = config.run_dir or config.runs_root / _folder_name(config, checkpoint, training, suite, identity)
+    folder = world.on_main(partial(folder_for_code, named, code, chosen=config.run_dir is not None))
 
     def make() -> dict[str, Any]:
+        world.on_main(partial(store_code, folder, code))
         evaluation = evaluate(checkpoint.model, test, threat, suite, world=world, folder=folder)
-        for note in evaluation.notes:
-            world.say(note)
+        world.on_main(inputs.check_unchanged)
         measured = evaluation.as_report()
+        info = world.on_main(partial(write_model_info, folder, measured, config.data.name, network_label(description)))
         return {
             "format": 1,
             "kind": "evaluate",
             **measured,
             "warnings": warnings + measured["warnings"],
+            "notes": evaluation.notes + info,
             "test_digest": test.digest,
+            "code": code,
             "checkpoint": {"path": str(checkpoint.file.resolve()), "digest": digest},
             "model": description,
             "parameters": sum(parameter.numel() for parameter in checkpoint.model.parameters()),
@@ -83,9 +94,33 @@ def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world
     report, is_new = make_once(folder, {"kind": "evaluate", "identity": identity, "settings": settings}, world, make)
     if not is_new:
         world.say("This evaluation has finished before.")
+        # The data may have come into doubt since.
+        for warning in inputs.warnings:
+            if warning not in report["warnings"]:
+                world.say(f"Warning: {warning}")
     elif config.logger.name == "wandb" and world.is_main:
         _log(config.logger, folder, report)
     return folder, report
+
+
+def _gather(
+    config: EvaluateConfig, suite: Suite, training: Training | None, classes: Sequence[str] | None, cache: Path
+) -> EvaluationInputs:
+    evaluator = suite.evaluator()
+    if evaluator.brings_images:
+        account = Account()
+        return EvaluationInputs(evaluator.read_images(config.data.path, cache, account), account=account)
+    settings = training.record.get("settings", {}) if training and training.reads(config.data) else {}
+    return gather_test_set(config.data, cache, settings.get("data.digest"), classes)
+
+
+def _idle_keys(config: EvaluateConfig, suite: Suite) -> list[str]:
+    changed, taken = config.evaluation.model_dump(exclude_defaults=True), suite.evaluator().options()
+    return [
+        f"Warning: evaluation.{key.name} has no effect, since evaluation={suite.name} does not take it."
+        for key in declared_keys(type(config.evaluation))
+        if IF_TAKEN in key.conditions and key.name in changed and key.name not in taken
+    ]
 
 
 def _export(checkpoint: Checkpoint, target: Path, trust: bool) -> None:
@@ -133,9 +168,8 @@ def _training_warnings(training: Training, checkpoint: Checkpoint, config: Evalu
     if not training.report and checkpoint.file.name != MODEL_FILE:
         return [f"The training in {training.folder} is unfinished, so this may not be its final model."]
     # Test images that were trained on spoil this evaluation as they did the training's own.
-    trained = Data.model_validate(training.record["config"].get("data", {}))
-    same_images = (trained.name, trained.path) == (config.data.name, config.data.path)
-    return [each for each in training.report.get("warnings", ()) if same_images and "test images also occur" in each]
+    leaks = [each for each in training.report.get("warnings", ()) if "test images also occur" in each]
+    return leaks if training.reads(config.data) else []
 
 
 def _settings(config: EvaluateConfig, suite: Suite, checkpoint_digest: str, test: ImageSet) -> dict[str, Any]:
@@ -147,7 +181,7 @@ def _settings(config: EvaluateConfig, suite: Suite, checkpoint_digest: str, test
             "checkpoint": {"digest": checkpoint_digest},
             "model": config.model.model_dump(exclude_none=True),
             "data": {"name": config.data.name, "digest": test.digest},
-            "threat": config.threat.plain(),
+            "threat": {} if suite.evaluator().brings_images else config.threat.plain(),
             "evaluation": {"suite": suite.name, **evaluation, "examples": min(suite.examples or len(test), len(test))},
             "seed": suite.seed,
         }
@@ -161,18 +195,21 @@ def _folder_name(
 ) -> str:
     source = training.folder.resolve().name if training else checkpoint.file.stem
     plain = re.sub(r"[^\w.-]+", "_", source, flags=re.ASCII)[:100]
-    return f"evaluate-{plain}-{config.threat.name}-{suite.name}-{identity[:8]}"
+    threat = "" if suite.evaluator().brings_images else f"{config.threat.name}-"
+    return f"evaluate-{plain}-{threat}{re.split('[.:]', suite.name)[-1]}-{identity[:8]}"
 
 
 def _from_training(checkpoint: Checkpoint, training: Training | None) -> dict[str, Any]:
-    """The report's fields that only a training knows. `run` joins the two in rst.report, for the chosen model only."""
+    """The report's fields that only a training knows. `run` joins the two in rst.report."""
     report = training.report if training else {}
     known = {key: report.get(key) for key in ("labelled", "pool", "teacher_accuracy")}
     known["outside_data"] = report.get("outside_data") or checkpoint.extra.get("outside_data")
-    if training is None or not report or checkpoint.file.name != MODEL_FILE:
+    if training is None or not report or checkpoint.file.name not in (MODEL_FILE, BEST_FILE, LAST_FILE):
         return {**known, "run": None}
     origin = {key: training.record.get(key) for key in ("identity", "group", "experiment", "budget")}
-    return {**known, "run": origin | {key: report.get(key) for key in ("seed", "labelled", "pool")}}
+    origin |= {key: report.get(key) for key in ("seed", "labelled", "pool")}
+    origin |= {key: report[key] for key in ("student", "method", "network") if key in report}
+    return {**known, "run": origin | {"weights": "last" if checkpoint.file.name == LAST_FILE else "chosen"}}
 
 
 def _log(logger: Logger, folder: Path, report: Mapping[str, Any]) -> None:

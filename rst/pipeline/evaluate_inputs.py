@@ -1,5 +1,7 @@
 """The config of `rst.evaluate`, with what a run's folder adds to it. It needs no torch."""
 
+import glob
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +22,29 @@ class Training(NamedTuple):
     folder: Path
     record: dict[str, Any]
     report: dict[str, Any]
+
+    def reads(self, data: config.Data) -> bool:
+        """Whether `data` names the training's own images."""
+        trained = self.record["config"].get("data", {})
+        own = config.Data.model_validate({key: trained[key] for key in data.READING_KEYS if key in trained})
+        return all(getattr(own, key) == getattr(data, key) for key in data.READING_KEYS)
+
+
+def matches_of(checkpoint: object) -> list[str]:
+    """The runs and files that a pattern such as `runs/*` stands for. Empty if `checkpoint` is a plain path."""
+    pattern = str(Path(str(checkpoint)).expanduser())
+    if Path(pattern).exists() or glob.escape(pattern) == pattern:
+        return []
+    matches = []
+    for path in map(Path, sorted(glob.glob(pattern, recursive=True))):  # noqa: PTH207 (Path.glob takes no absolute one)
+        if path.is_file() or any((path / name).is_file() for name in _FILES_OF_A_RUN):
+            matches.append(str(path))
+        # The folders of earlier evaluations lie among the runs, and need no remark.
+        elif (read_record(path / SETTINGS_FILE) or {}).get("kind") != "evaluate":
+            print(f"Left out, since it holds no model: {path}", file=sys.stderr)
+    if not matches:
+        raise RstError(f"checkpoint={checkpoint} matches no run and no file.")
+    return matches
 
 
 def resolve(values: dict[str, Any]) -> tuple[EvaluateConfig, Training | None]:

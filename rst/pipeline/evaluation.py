@@ -1,15 +1,19 @@
 """The last stage: the student, and its teacher, are evaluated on the test set."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import nn
 
 from rst.config import TrainConfig
+from rst.errors import RstError
 from rst.evaluation import check_suite, evaluate, suite_from_config, threat_from_config
 from rst.models import load_model
 from rst.pipeline.folder import LAST_FILE, MODEL_FILE
 from rst.pipeline.inputs import Inputs
+from rst.pipeline.model_info import write_model_info
+from rst.pipeline.networks import network_label
 from rst.pipeline.run import Run
 
 
@@ -17,6 +21,11 @@ def check_evaluation(config: TrainConfig, inputs: Inputs) -> None:
     """Refuse now what would stop the evaluation after the training."""
     suite, threat = suite_from_config(config.evaluation, config.threat), threat_from_config(config.threat)
     check_suite(suite, threat, inputs.labelled.num_classes)
+    if suite.evaluator().brings_images:
+        raise RstError(
+            f"evaluation={suite.name} reads its own images from data.path, so it cannot end a training. "
+            f"Run it afterwards: python -m rst.evaluate checkpoint=RUN evaluation={suite.name} data.path=FOLDER"
+        )
 
 
 def evaluate_run(run: Run, teacher: nn.Module | None, selection: dict[str, Any] | None) -> dict[str, Any]:
@@ -29,11 +38,13 @@ def evaluate_run(run: Run, teacher: nn.Module | None, selection: dict[str, Any] 
         figures = evaluate(network, test, threat, plain, world=run.world, folder=folder).as_report()
         return {key: figures[key] for key in ("standard_accuracy", "robust_accuracy", "standard_accuracy_all")}
 
-    student = load_model(run.folder / MODEL_FILE, trust=True)
+    student: Any = load_model(run.folder / MODEL_FILE, trust=True)
     evaluation = evaluate(student, test, threat, suite, world=run.world, folder=run.folder)
-    for note in evaluation.notes:
-        run.world.say(note)
     figures = evaluation.as_report() | {"test_digest": test.digest}
+    network = network_label(student.description)
+    info = run.world.on_main(partial(write_model_info, run.folder, figures, config.data.name, network))
+    for line in evaluation.notes + info:
+        run.world.say(line)
     if selection:
         last = briefly(load_model(run.folder / LAST_FILE, trust=True), "last")
         selection = selection | {"chosen": "best", "best": {key: figures[key] for key in last}, "last": last}

@@ -1,6 +1,7 @@
 """python -m rst.evaluate."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import torch
 
 from rst._cli import compose
 from rst._runtime.storage import write_json
+from rst.attacks import Linf
 from rst.config import TrainConfig
 from rst.data.sources import load_test_set
 from rst.errors import RstError
@@ -17,6 +19,7 @@ from rst.evaluate import job
 from rst.models import WideResNet, load_model, save_model
 from rst.pipeline import run_experiment
 from rst.pipeline.evaluate_inputs import resolve
+from rst.pipeline.model_info import write_model_info
 from rst.results.runs import find_runs
 from tests.evaluation.toys import CPU, as_floats
 from tests.offline_wandb import offline_runs
@@ -66,12 +69,15 @@ def test_a_run_is_evaluated_once_in_its_own_folder(training, tmp_path, capsys):
     before = {file: file.read_bytes() for file in training.iterdir()}
     command(f"checkpoint={training}", "logger=wandb")
     report = report_in(tmp_path / "runs")
-    assert report["run"] == ORIGIN | COUNTS
+    assert report["run"] == ORIGIN | COUNTS | {"weights": "chosen"}
     assert report["threat"] == {"name": "linf", "epsilon": 0.1}
     assert 0 < report["robust_accuracy"] < report["standard_accuracy"]
     assert (report["examples"], report["labelled"], report["precision"], report["warnings"]) == (24, 100, "32-true", [])
     assert report.keys() >= {"pool", "teacher_accuracy", "images_per_second", "parameters", "versions", "hardware"}
-    assert f"{report['robust_accuracy']:.2%}" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert f"robust accuracy   {report['robust_accuracy']:7.2%}" in said and "To know better" in said
+    assert report["standard_accuracy_all"] != report["standard_accuracy"]
+    assert f"standard accuracy {report['standard_accuracy_all']:7.2%}" in said
     assert offline_runs(tmp_path)[0].summary["robust_accuracy"] == report["robust_accuracy"]
     (found,), notes = find_runs(tmp_path / "runs")
     assert (found.origin.identity, notes) == ("abc", [])
@@ -160,6 +166,65 @@ def test_a_real_training_is_evaluated_as_it_evaluated_itself(tmp_path):
         assert report[key] == trained[key]
     assert report["warnings"][0].startswith("5 of the 15 test images")
     assert report["run"]["identity"] == trained["identity"]
+    assert report["test_digest"] == trained["test_digest"]
+
+    np.savez(tmp_path / "set.npz", x_train=images[:20], y_train=labels[:20], x_test=images[25:], y_test=labels[25:])
+    command(f"checkpoint={tmp_path}/trained", f"run_dir={tmp_path}/changed")
+    assert any("changed since the training" in each for each in report_in(tmp_path / "changed")["warnings"])
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr("rst.evaluation.stages.draw_broken_examples", lambda *arguments: None)
+
+
+def test_a_pattern_evaluates_each_run_and_goes_on_after_a_failure(training, tmp_path, capsys, no_figures):
+    for name in ("a", "b [1]", "c"):
+        shutil.copytree(training, tmp_path / "runs" / name)
+    (tmp_path / "runs/a/model.safetensors").write_text("cut")
+    save_model(WideResNet(10, 1, channels=1), tmp_path / "runs/c/model.safetensors")
+    (tmp_path / "runs/empty").mkdir()
+    for _ in range(2):
+        with pytest.raises(RstError, match="1 of 3 checkpoints"):
+            command("checkpoint=runs/*")
+        assert capsys.readouterr().err.count("Left out") == 1
+    assert sorted(each.name[:10] for each in tmp_path.glob("runs/evaluate-*")) == ["evaluate-b", "evaluate-c"]
+    assert "robust" in command("checkpoint=runs/b [1]")
+    with pytest.raises(RstError, match="matches no run"):
+        command("checkpoint=runs/x*")
+
+
+def test_the_last_model_is_told_from_the_best_and_damaged_reports_block_nothing(training, tmp_path, capsys, no_figures):
+    shutil.copy(training / "model.safetensors", training / "last.safetensors")
+    words = [f"checkpoint={training}/last.safetensors", "run_dir=out", "evaluation=fast"]
+    command(*words)
+    report = report_in(tmp_path / "out")
+    assert report["run"]["weights"] == "last"
+    assert "evaluation.steps has no effect" in capsys.readouterr().out
+    for folder in (training, tmp_path / "out"):
+        (folder / "report.json").write_text("{")
+    command(*words)
+    assert report_in(tmp_path / "out")["robust_accuracy"] == report["robust_accuracy"]
+
+
+def test_a_runs_own_threat_class_needs_trust(tmp_path):
+    trained = TrainConfig(threat={"_target_": "mine.Ball"}).model_dump(mode="json", by_alias=True)
+    write_json(tmp_path / "settings.json", {"format": 1, "config": trained})
+    with pytest.raises(RstError, match="trust=true"):
+        resolve(compose("evaluate", [f"checkpoint={tmp_path}"]))
+    assert resolve(compose("evaluate", [f"checkpoint={tmp_path}", "trust=true"]))[0].threat.target == "mine.Ball"
+
+
+def test_only_a_full_autoattack_run_gets_robustbenchs_file(tmp_path):
+    report = {"attack": {"name": "AutoAttack"}, "threat": Linf(8 / 255).describe(), "examples": 10_000}
+    report |= {"standard_accuracy": 0.8969, "robust_accuracy": 0.5953}
+    for change in ({"examples": 9999}, {"attack": {"name": "APGD-CE + APGD-T"}}, {"threat": Linf(0.031).describe()}):
+        assert write_model_info(tmp_path, report | change, "cifar10", "WRN-28-10") == []
+    assert write_model_info(tmp_path, report, "custom", "WRN-28-10") == list(tmp_path.iterdir()) == []
+    assert "model_info/cifar10/Linf" in write_model_info(tmp_path, report, "cifar10", "WRN-28-10")[0]
+    # As RobustBench's own file for Carmon2019Unlabeled spells them.
+    expected = {"architecture": "WideResNet-28-10", "eps": "8/255", "clean_acc": "89.69", "autoattack_acc": "59.53"}
+    assert json.loads((tmp_path / "model_info.json").read_text()).items() >= expected.items()
 
 
 @pytest.mark.slow
