@@ -3,6 +3,7 @@
 import statistics
 import tempfile
 import time
+from argparse import Namespace
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -19,8 +20,8 @@ Clock = Callable[[], float]
 Sample = NDArray[np.intp]  # positions among the staircase's points, with repeats
 
 
-def measure(clock: Clock = time.perf_counter) -> list[dict[str, Any]]:
-    sweep = compose("linear", ["experiment=spline_sample_size"], experiments="linear/experiment")
+def measure(options: Namespace, clock: Clock = time.perf_counter) -> list[dict[str, Any]]:
+    sweep = compose("linear", ["experiment=spline_sample_size"])
     return [_beside_cvxpy(sweep, clock), _whole_sweep(sweep, clock), _large_problem(clock)]
 
 

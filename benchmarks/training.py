@@ -2,7 +2,7 @@
 
 import sys
 import time
-from argparse import Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import Any
 
 import torch
@@ -13,6 +13,13 @@ from benchmarks.contenders import race
 from benchmarks.trainers import STEPS
 from rst._runtime.hardware import pick_precision
 from rst.models.wide_resnet import WideResNet
+
+
+def add_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--models", nargs="+", default=["wrn40_2", "wrn28_10"])
+    parser.add_argument("--methods", nargs="+", choices=["trades", "pgd_at"], default=["trades", "pgd_at"])
+    parser.add_argument("--batch", type=int, help="default: 256 on a GPU; on a CPU 64, or 8 for a wide model")
+    parser.add_argument("--compile", action=BooleanOptionalAction, default=True)
 
 
 def measure(options: Namespace) -> list[dict[str, Any]]:
