@@ -1,7 +1,7 @@
 """Projected gradient descent (Madry et al. 2018). Training and evaluation share its step."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rst.attacks.losses import cross_entropy
 from rst.attacks.noise import global_draw
-from rst.attacks.search import BaseSearch, Found, Loss, Network, chunks, misclassified, ramped
+from rst.attacks.search import BaseSearch, Found, Loss, Network, chunks, copy_with, misclassified, ramped
 from rst.attacks.threats import Ball, Linf
 from rst.errors import RstError
 
@@ -87,7 +87,7 @@ class PGD(BaseSearch):
     def stronger(self) -> "PGD | None":
         more = self.after_collapse(self.threat, self.steps)
         # A copy of `self`, so that a user's subclass stays what runs.
-        return more and replace(self, **vars(more))
+        return more and copy_with(self, **vars(more))
 
     @property
     def label(self) -> str:
@@ -166,9 +166,7 @@ class PGD(BaseSearch):
         return Found(broken, result)
 
     def _ramped(self, scale: Tensor) -> "PGD":
-        search = ramped(self, scale, "step_size")
-        vars(search)["threat"] = ramped(self.threat, scale, "epsilon")
-        return search
+        return copy_with(self, threat=ramped(self.threat, scale, "epsilon"), step_size=self.step_size * scale)
 
     def _advance(
         self, network: Network, current: Tensor, images: Tensor, loss: Loss, target: Tensor, chunk: int | None

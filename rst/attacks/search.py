@@ -107,16 +107,19 @@ def traits(search: Search | None) -> Traits:
     return Traits(**{"label": type(search).__name__, **declared})
 
 
-def ramped(original: T, scale: Tensor | float | None, *sizes: str) -> T:
-    """A copy of a frozen dataclass with the fields `sizes` multiplied by `scale`, or the original if that is None.
+def copy_with(original: T, **values: Any) -> T:
+    """Like `dataclasses.replace`, without running the constructor.
 
-    Unlike `dataclasses.replace` it skips the class's checks, which would wait for the device to compare a tensor.
+    A user's subclass may have another one, and the checks of ours would wait for the device to compare a tensor.
     """
-    if scale is None:
-        return original
     changed = copy.copy(original)
-    vars(changed).update({name: getattr(original, name) * scale for name in sizes})
+    vars(changed).update(values)
     return changed
+
+
+def ramped(threat: T, scale: Tensor | float | None, *sizes: str) -> T:
+    """`threat` with its fields `sizes` multiplied by `scale`, unless that is None."""
+    return threat if scale is None else copy_with(threat, **{name: getattr(threat, name) * scale for name in sizes})
 
 
 def misclassified(logits: Tensor, labels: Tensor) -> Tensor:

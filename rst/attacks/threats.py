@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from rst._runtime.storage import digest_of
 from rst.attacks.noise import Draw
 from rst.attacks.search import Found, Network
 from rst.config._threat import threat_text
@@ -32,8 +33,7 @@ class BaseThreat:
 
     def describe(self) -> dict[str, Any]:
         """Plain values, as reports and the digests of evaluations store them."""
-        plain = {key: float(size) if isinstance(size, Real) else str(size) for key, size in asdict(self).items()}
-        return {"name": type(self).__name__.lower(), **plain}
+        return {"name": type(self).__name__.lower(), **{key: _plain(size) for key, size in asdict(self).items()}}
 
     def check_images(self, images: Tensor) -> None:
         """Refuse images that the clipping to [0, 1] would move, which makes any perturbation of them meaningless."""
@@ -173,6 +173,14 @@ class L2(Ball):
 
     def distance(self, perturbed: Tensor, images: Tensor) -> Tensor:
         return _length(perturbed - images).flatten()
+
+
+def _plain(value: Any) -> float | str:
+    # A mask goes by its digest, since a large tensor prints only its corners.
+    values = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(values, Real):
+        return float(values)
+    return str(value) if values is value else digest_of(values)
 
 
 def _length(images: Tensor) -> Tensor:

@@ -140,10 +140,10 @@ def _draw(radii: np.ndarray, at_threat: dict[str, Any], values: int, title: str)
 
     examples, levels = at_threat["examples"], 255 / math.sqrt(values)
     edges, counts = np.append(0, radii), np.arange(len(radii), -1, -1)
-    intervals = 100 * np.array([wilson_interval(count, examples) for count in counts.tolist()])
+    low, high = 100 * np.array([wilson_interval(count, examples) for count in counts.tolist()]).T
     figure = Figure(figsize=(5.5, 4.1), layout="constrained")
     axes = figure.subplots()
-    axes.fill_between(edges, *intervals.T, step="post", alpha=0.2, linewidth=0, label="95% interval")
+    axes.fill_between(edges, low, high, step="post", alpha=0.2, linewidth=0, label="95% interval")
     axes.step(edges, 100 * counts / examples, where="post", label="certified")
     axes.plot(at_threat["l2_radius"], 100 * at_threat["accuracy"], "D", color="C3", label="the threat")
     axes.set(xlabel="ℓ2 radius", ylabel=f"certified accuracy on {examples:,} images (%)", ylim=(-2, 102))

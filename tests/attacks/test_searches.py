@@ -127,6 +127,21 @@ def test_released_searches_and_balls_get_cautious_defaults():
     assert [ball(0.1).diameter((4, 3, 3)) for ball in (Linf, L2, Brightness)] == [1, 6, 1]
 
 
+def test_a_subclass_with_a_constructor_of_its_own_has_traits():
+    class Short(PGD):
+        def __init__(self):
+            super().__init__(Linf(0.1), 1, 0.1)
+
+    stronger = traits(Short()).stronger
+    assert (type(stronger), stronger.steps) == (Short, 2)
+
+
+def test_threats_with_different_masks_are_described_differently():
+    masks = torch.zeros(2, 64, 64)
+    masks[1, 30, 30] = 1
+    assert Brightness(0.1, masks[0]).describe() != Brightness(0.1, masks[1]).describe()
+
+
 def test_a_cheap_search_grows_to_five_steps():
     search, seen = traits(NFGSM(Linf(0.1))), []
     while search.cheap:
