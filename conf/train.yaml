@@ -8,7 +8,7 @@ defaults:
   - model: wrn28_10
   - teacher: scratch
   - threat: linf
-  - attack: pgd
+  - attack: auto
   - evaluation: auto
   - logger: wandb
   - experiment: null
@@ -23,3 +23,5 @@ budget: ${hydra:runtime.choices.budget}
 
 # experiment=standard points this to the teacher's schedule, and a budget then follows that one.
 baseline: null
+# For each threat, what attack=auto and evaluation=auto mean. A budget or an experiment may fill it in.
+preferred: {}

@@ -1,16 +1,30 @@
-"""python -m rst.train experiment=NAME [budget=paper|laptop|smoke] [-m] [overrides]"""
+"""Train a teacher, label the pool, train a robust student and evaluate it. The same command again resumes. Examples:
+
+python -m rst.train                                            # lists the experiments
+python -m rst.train experiment=quickstart                      # digits, in about a minute
+python -m rst.train experiment=rst_trades                      # the paper's run, for a GPU
+python -m rst.train experiment=madry budget=sprint data.path=/path/to/cifar10
+python -m rst.train experiment=trades data=custom data.path=my_images model=preact_resnet18
+python -m rst.train -m experiment=trades,mart objective.beta=1,3,10 seed=0,1
+"""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
 from rst import _cli
+from rst._cli.arguments import swept_values, typed_keys
 from rst._cli.launch import run_on_ranks
 from rst.config import TrainConfig
 from rst.config._schema import validate
 from rst.errors import RstError
+from rst.pipeline.lookup import Shortcut
+from rst.pipeline.report import Report, describe_result, standard_accuracy
+
+if TYPE_CHECKING:
+    from rst._runtime.world import World
 
 
 def _job(values: dict[str, Any]) -> str:
@@ -23,14 +37,20 @@ def _job(values: dict[str, Any]) -> str:
         values["sweep"] = values["sweep"] or f"sweep-{Path(hydra.sweep.dir).name[:15]}"
     config = validate(TrainConfig, values)
 
-    def work(world: Any) -> tuple[Path, dict[str, Any]]:
-        # Imported late: a mistake in the config is reported before torch has loaded.
-        from rst.pipeline import run_experiment
+    def work(world: "World") -> tuple[Path, Report]:
+        # Imported late: a mistake in the config, or a finished run, is reported before torch has loaded.
+        from rst.pipeline.experiment import run_command
 
-        return run_experiment(config, world)
+        return run_command(config, world, typed=typed_keys(), swept=swept_values())
 
-    folder, report = run_on_ranks(config.trainer, work, spread_over_gpus=config.spread_over_gpus)
-    return f"standard {report['standard_accuracy']:.1%}, robust {report['robust_accuracy']:.1%}, {folder}"
+    shortcut = Shortcut(config)
+    if found := shortcut.follow():
+        folder, report = found
+        print(f"This run is finished already: {folder}\n{describe_result(report, folder)}")
+    else:
+        folder, report = run_on_ranks(config.trainer, work, spread_over_gpus=config.spread_over_gpus)
+        shortcut.remember(folder, report)
+    return f"standard {standard_accuracy(report):.1%}, robust {report['robust_accuracy']:.1%}, {folder}"
 
 
 def main() -> None:

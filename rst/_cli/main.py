@@ -103,7 +103,7 @@ def _plain_errors(command: Command) -> Iterator[None]:
         sys.exit(f"Error: {_explain(error, command)}")
     except RuntimeError as error:
         # submitit is an extra, so its errors are known by name.
-        if type(error).__name__ != "FailedJobError" and '"srun"' not in str(error):
+        if type(error).__name__ not in ("FailedJobError", "UncompletedJobError") and '"srun"' not in str(error):
             raise
         sys.exit(f"Error: the launcher failed: {str(error).strip()}")
     except KeyboardInterrupt:

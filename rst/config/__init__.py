@@ -8,6 +8,7 @@ from rst.config._threat import Attack, Threat
 from rst.config._train import TrainConfig
 from rst.config._training import (
     Averaging,
+    Guard,
     Objective,
     PoolWeight,
     Schedule,
@@ -22,6 +23,7 @@ __all__ = [
     "Averaging",
     "Data",
     "Evaluation",
+    "Guard",
     "Logger",
     "Model",
     "Objective",

@@ -11,7 +11,7 @@ from rst.config._model import Model, Teacher
 from rst.config._platform import Job, Logger, Trainer
 from rst.config._schema import Positive, Seed, Text
 from rst.config._threat import Attack, Threat
-from rst.config._training import Averaging, Objective, Schedule, Selection, Watch, WeightPerturbation
+from rst.config._training import Averaging, Guard, Objective, Schedule, Selection, Watch, WeightPerturbation
 
 
 class TrainConfig(Job):
@@ -21,6 +21,10 @@ class TrainConfig(Job):
     seed: Seed = key(0, "the labelled subset, the weights, the batches and the training attacks", affects="teacher")
     compile: bool | Literal["auto"] = key("auto", "auto compiles long trainings on a GPU", affects="nothing")
     checkpoint_minutes: Positive = key(5, "the time between two checkpoints", affects="nothing")
+    keep_checkpoint: bool = key(True, "false deletes last.ckpt once the run has finished", affects="nothing")
+    trust: bool = key(
+        False, "let model.checkpoint and teacher.checkpoint name the code that builds their networks", affects="nothing"
+    )
     data: Data = key(Data(), "the labelled images")
     pool: Pool = key(Pool(), "the unlabelled images", IF_POOL)
     model: Model = key(Model(), "the student's network")
@@ -32,12 +36,14 @@ class TrainConfig(Job):
     averaging: Averaging = key(Averaging(), "weight averaging")
     awp: WeightPerturbation = key(WeightPerturbation(), "adversarial weight perturbation")
     selection: Selection = key(Selection(), "choosing the best epoch")
+    guard: Guard = key(Guard(), "the guard against catastrophic overfitting", IF_ATTACKING)
     evaluation: Evaluation = key(Evaluation(), "the final evaluation", affects="evaluation")
     watch: Watch = key(Watch(), "accuracies in the log", affects="nothing")
     logger: Logger = key(Logger(), "W&B", affects="nothing")
     trainer: Trainer = key(Trainer(), "devices and precision; +trainer.KEY reaches Lightning", affects="teacher")
     # Only read by interpolations in conf/, which have been resolved by now.
     baseline: Any = Field(default=None, exclude=True)
+    preferred: Any = Field(default=None, exclude=True)
 
     @model_validator(mode="after")
     def _check_combinations(self) -> "TrainConfig":
@@ -46,11 +52,8 @@ class TrainConfig(Job):
         self.threat.check_step("evaluation.step_size", self.evaluation.step_size)
         if self.spread_over_gpus and self.trainer.processes > 1:
             raise ValueError("launcher=joblib gives each job one GPU, so trainer.devices must be 1")
-        if self.pool.role == "unlabelled" and self.objective.target is None:
-            if self.objective.name != "trades" or self.objective.lambda_natural != 0:
-                raise ValueError("pool.role=unlabelled needs objective.name=trades and objective.lambda_natural=0")
-            if self.needs_teacher_probabilities:
-                raise ValueError("pool.role=unlabelled has no teacher: unset pool.soft and objective.reference")
+        if self.pool.role == "unlabelled" and self.objective.target is None and self.needs_teacher_probabilities:
+            raise ValueError("pool.role=unlabelled has no teacher: unset pool.soft and objective.reference")
         return self
 
     @property

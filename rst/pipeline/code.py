@@ -63,5 +63,9 @@ def _import_paths(key: str, value: Any) -> Iterator[str]:
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _import_paths(key, item)
-    elif isinstance(value, str) and key.endswith(("_target_", "augment")) and ("." in value or ":" in value):
+    elif (
+        isinstance(value, str)
+        and key.rpartition(".")[2] in ("_target_", "target", "augment")
+        and ("." in value or ":" in value)
+    ):
         yield value

@@ -16,6 +16,7 @@ SETTINGS_FILE = "settings.json"
 REPORT_FILE = "report.json"
 MODEL_FILE = "model.safetensors"
 BEST_FILE, LAST_FILE = "best.safetensors", "last.safetensors"
+CHECKPOINT_FILE, TRAINING_FILE = "last.ckpt", "training.json"
 
 
 def make_once(
@@ -67,7 +68,7 @@ def claim(folder: Path, record: dict[str, Any]) -> None:
     """Store `record` in a new folder. Refuse one that holds a run with other `record["settings"]`."""
     file = folder / SETTINGS_FILE
     if not file.exists():
-        for name in (REPORT_FILE, MODEL_FILE, "last.ckpt"):
+        for name in (REPORT_FILE, MODEL_FILE, CHECKPOINT_FILE):
             if (folder / name).exists():
                 raise RstError(f"{folder} holds a {name} of unknown settings. Choose another run_dir.")
         write_json(file, {"format": 1, **record})
@@ -77,12 +78,20 @@ def claim(folder: Path, record: dict[str, Any]) -> None:
     if "identity" in record and stored.get("identity") == record["identity"]:
         return
     old, new = stored.get("settings", {}), json.loads(json.dumps(record["settings"]))
-    changed = sorted(
-        (key for key in old | new if old.get(key) != new.get(key)), key=lambda k: not (k in old and k in new)
-    )
+    # A key that only one side has is a later release's, or follows from another difference, so it says the least.
+    in_both = [key for key in sorted(old) if key in new and old[key] != new[key]]
+    changed = in_both or [key for key in sorted(old | new) if old.get(key) != new.get(key)]
     if changed:
         shown = "; ".join(
             f"{key} is {old.get(key, 'unset')} there, {new.get(key, 'unset')} here" for key in changed[:4]
         )
         more = f"; and {len(changed) - 4} more" if len(changed) > 4 else ""
-        raise RstError(f"{folder} holds a run with other settings ({shown}{more}). Choose another run_dir.")
+        raise RstError(f"{folder} holds a run with other settings ({shown}{more}). {_remedy(folder, stored, changed)}")
+
+
+def _remedy(folder: Path, stored: dict[str, Any], changed: list[str]) -> str:
+    if stored.get("kind") == "train" and all(key.startswith("evaluation.") for key in changed):
+        return f"Choose a run_dir beside it, which takes over its student, or use rst.evaluate checkpoint={folder}."
+    if "schedule.epochs" in changed and (folder / MODEL_FILE).exists():
+        return f"To train that model further, choose another run_dir and add model.checkpoint={folder}."
+    return "Choose another run_dir."

@@ -1,6 +1,6 @@
 """The second stage: the pool gets its labels, and the log a description of them."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from rst.data import Pool
 from rst.pipeline.run import Run
 from rst.pipeline.teacher import Teacher
 from rst.teachers import pseudo_label
+
+if TYPE_CHECKING:
+    import wandb
 
 _CONFIDENCE_EDGES = np.linspace(0, 1, 21)
 
@@ -37,10 +40,11 @@ def label_pool(run: Run, teacher: Teacher | None) -> tuple[Pool | None, dict[str
         # Only held-out images have labels that are known to be true.
         name = "accuracy" if settings.name == "heldout" else "agreement_with_shipped"
         summary[name] = float(np.mean(pool.labels[kept] == inputs.pool_labels[kept]))
+    run.world.on_main(inputs.check_unchanged)
     return pool, summary
 
 
-def log_pool(run: Run, summary: dict[str, Any], wandb_run: Any) -> None:
+def log_pool(run: Run, summary: dict[str, Any], tracker: "wandb.Run | None") -> None:
     counts = summary["class_counts"]
     scores = {name: summary[name] for name in ("accuracy", "agreement_with_shipped") if name in summary}
     run.world.say(
@@ -49,7 +53,7 @@ def log_pool(run: Run, summary: dict[str, Any], wandb_run: Any) -> None:
         + "".join(f", {name.replace('_', ' ')} {value:.1%}" for name, value in scores.items())
         + "."
     )
-    if wandb_run:
+    if tracker:
         import wandb
 
         names = run.inputs.labelled.class_names or [str(number) for number in range(len(counts))]
@@ -57,7 +61,7 @@ def log_pool(run: Run, summary: dict[str, Any], wandb_run: Any) -> None:
         logged: dict[str, Any] = {"classes": wandb.plot.bar(table, "class", "images", title="Pool images by class")}
         if "confidence_counts" in summary:
             logged["confidence"] = wandb.Histogram(np_histogram=(summary["confidence_counts"], _CONFIDENCE_EDGES))
-        wandb_run.log({f"pool/{name}": value for name, value in (logged | scores).items()})
+        tracker.log({f"pool/{name}": value for name, value in (logged | scores).items()})
 
 
 def _count_classes(labels: np.ndarray, classes: int) -> list[int]:

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from rst._runtime.world import World
+from rst.attacks.building import threat_from_config
 from rst.config import TrainConfig
 from rst.data import ImageDataModule
 from rst.data.splits import random_sample
-from rst.evaluation import threat_from_config
 from rst.objectives import Objective
+from rst.pipeline.code import Code
 from rst.pipeline.identity import Identity
 from rst.pipeline.inputs import Inputs
 from rst.training import Fitted, Probe, fit
@@ -20,13 +21,14 @@ class Run:
     config: TrainConfig
     inputs: Inputs
     identity: Identity
+    code: Code
     folder: Path
     cache: Path
     world: World
 
     @property
     def precision(self) -> str:
-        return self.identity.settings["trainer.precision"]
+        return self.identity.precision
 
     def fit(self, objective: Objective, data: ImageDataModule, **options: Any) -> Fitted:
         watch = self.config.watch
@@ -35,7 +37,7 @@ class Run:
             objective,
             data,
             watch=Probe(sample, threat_from_config(self.config.threat), watch.steps) if watch.examples else None,
-            trainer=self.config.trainer,
+            trainer=self.config.trainer.model_copy(update={"precision": self.precision}),
             world=self.world,
             min_interval=watch.min_interval,
             checkpoint_minutes=self.config.checkpoint_minutes,

@@ -4,12 +4,15 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rst._runtime.storage import read_json
 from rst._runtime.tracking import wandb_run
-from rst.pipeline.folder import SETTINGS_FILE, claim
+from rst.pipeline.folder import SETTINGS_FILE
 from rst.pipeline.run import Run
+
+if TYPE_CHECKING:
+    import wandb
 
 
 def names_of(run: Run) -> dict[str, Any]:
@@ -19,6 +22,8 @@ def names_of(run: Run) -> dict[str, Any]:
         "kind": "train",
         "identity": identity.digest,
         "group": identity.group,
+        "student": identity.student,
+        "code": run.code,
         "experiment": config.experiment,
         "budget": config.budget,
         "sweep": config.sweep,
@@ -26,20 +31,20 @@ def names_of(run: Run) -> dict[str, Any]:
     }
 
 
-def claim_folder(run: Run) -> None:
+def settings_record(run: Run) -> dict[str, Any]:
     config = _plain(run.config.model_dump(by_alias=True))
     # The id is random and stored, so a resume continues the W&B run and a deleted folder starts a new one.
-    claim(run.folder, names_of(run) | {"config": config, "wandb_id": uuid.uuid4().hex[:16]})
+    return names_of(run) | {"config": config, "wandb_id": uuid.uuid4().hex[:16]}
 
 
 @contextmanager
-def tracking(run: Run) -> Iterator[Any]:
+def tracking(run: Run) -> Iterator["wandb.Run | None"]:
     """The W&B run on rank 0 under `logger=wandb`, else None."""
     logger, inputs = run.config.logger, run.inputs
     if logger.name != "wandb" or not run.world.is_main:
         yield None
         return
-    names = {key: value for key, value in names_of(run).items() if key not in ("settings", "kind")}
+    names = {key: value for key, value in names_of(run).items() if key not in ("settings", "kind", "code")}
     sizes = {"labelled": len(inputs.labelled), "pool_size": len(inputs.pool or ())}
     with wandb_run(
         run.folder,

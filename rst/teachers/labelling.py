@@ -1,6 +1,10 @@
 """Pseudo-labelling: streamed in parts, shared among the ranks, and resumed part by part."""
 
+import json
 import shutil
+import zipfile
+import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,13 +12,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from rst._fast.folding import fast_eval_forward
+from rst._fast.forward import eval_forward
 from rst._runtime.hardware import pick_device
-from rst._runtime.storage import atomic_path, read_json, remove_partial_files, write_json
+from rst._runtime.storage import atomic_path, check_format, is_read_only, remove_partial_files, write_json
 from rst._runtime.world import World
 from rst.attacks import frozen
 from rst.data import ImageSet, Pool
-from rst.data.datamodule import plain_batches
+from rst.data.batches import plain_batches
 from rst.errors import RstError
 
 # Fixed, so that the result does not depend on the number of ranks.
@@ -60,15 +64,30 @@ def pseudo_label(
     """Label `images` in float32. With a `folder` of its own, the result is kept there and mapped from disk."""
     world, images = world or World(pick_device()), images.without_labels()
     names = ["labels", "confidence", "probabilities"][: 2 + probabilities]
-    if folder is None:
-        arrays = _predict(teacher, images, np.arange(len(images)), names, world)
-        return PseudoLabels(images, **arrays)
-    with world.locked(folder / ".lock", "these pseudo-labels"):
-        if not world.on_main((folder / _DONE).exists):
-            _write_parts(teacher, images, names, folder / "parts", world)
-            world.on_main(lambda: _join_parts(folder, names, len(images)))
-    read_json(folder / _DONE, newest_format=1)
-    return PseudoLabels(images, **{name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in names})
+    if folder is not None:
+        with world.locked(folder / ".lock", "these pseudo-labels"):
+            stored = world.on_main(lambda: _is_sound(folder, names, len(images)))
+            if not stored and not world.on_main(lambda: is_read_only(folder)):
+                _write_parts(teacher, images, names, folder / "parts", world)
+                world.on_main(lambda: _join_parts(folder, names, len(images)))
+                stored = True
+        if stored:
+            return PseudoLabels(images, **{name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in names})
+    return PseudoLabels(images, **_predict(teacher, images, np.arange(len(images)), names, world))
+
+
+def _is_sound(folder: Path, names: list[str], count: int) -> bool:
+    """A block of zeros would read as sure labels of class 0, so the content is checked as well as the length."""
+    try:
+        record = json.loads((folder / _DONE).read_bytes())
+        arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in names}
+    except (OSError, ValueError, EOFError):
+        return False
+    check_format(folder / _DONE, record.get("format"), 1)
+    sums = record.get("checksums", {})
+    return all(
+        len(array) == count and (name not in sums or sums[name] == zlib.crc32(array)) for name, array in arrays.items()
+    )
 
 
 @torch.no_grad()
@@ -76,7 +95,7 @@ def _predict(
     teacher: nn.Module, images: ImageSet, rows: np.ndarray, names: list[str], world: World
 ) -> dict[str, np.ndarray]:
     with frozen(teacher.to(world.device)):
-        network, dtype = fast_eval_forward(teacher), next(teacher.parameters()).dtype
+        network, dtype = eval_forward(teacher), next(teacher.parameters()).dtype
         batches = plain_batches(images, rows, 64 if world.device.type == "cpu" else 512, world.device)
         shares = torch.cat([network(batch.images.to(dtype)).float().softmax(1) for batch in batches]).cpu()
     if not shares.isfinite().all():
@@ -89,7 +108,7 @@ def _predict(
 def _write_parts(teacher: nn.Module, images: ImageSet, names: list[str], parts: Path, world: World) -> None:
     def missing() -> list[int]:
         remove_partial_files(parts)
-        return [first for first in range(0, len(images), _PART_SIZE) if not (parts / f"{first}.npz").exists()]
+        return [first for first in range(0, len(images), _PART_SIZE) if not _is_whole(parts / f"{first}.npz")]
 
     firsts = world.on_main(missing)
     done = max(0, len(images) - len(firsts) * _PART_SIZE)
@@ -106,8 +125,15 @@ def _write_parts(teacher: nn.Module, images: ImageSet, names: list[str], parts: 
     world.gather(None)
 
 
+def _is_whole(part: Path) -> bool:
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(part) as archive:
+        return archive.testzip() is None
+    return False
+
+
 def _join_parts(folder: Path, names: list[str], count: int) -> None:
     remove_partial_files(folder)
+    checksums = dict.fromkeys(names, 0)
     for name in names:
         # Written as a stream: a full disk under a memory map is a crash, not an error.
         with atomic_path(folder / f"{name}.npy") as temporary, temporary.open("wb") as file:
@@ -118,5 +144,6 @@ def _join_parts(folder: Path, names: list[str], count: int) -> None:
                     header = np.lib.format.header_data_from_array_1_0(values) | {"shape": (count, *values.shape[1:])}
                     np.lib.format.write_array_header_1_0(file, header)
                 file.write(values.tobytes())
-    write_json(folder / _DONE, {"format": 1, "images": count})
+                checksums[name] = zlib.crc32(values.tobytes(), checksums[name])
+    write_json(folder / _DONE, {"format": 1, "images": count, "checksums": checksums})
     shutil.rmtree(folder / "parts")

@@ -49,7 +49,7 @@ def test_help_has_examples_and_a_line_for_each_key(monkeypatch, capsys, name, wo
     text = capsys.readouterr().out
     assert f"python -m rst.{name} " in text and "powered by Hydra" not in text
     keys = flatten(compose(name, words.replace(",1", "").split()))
-    assert [key for key in keys if f"\n  {key}=" not in text] == (["baseline"] if name == "train" else [])
+    assert [key for key in keys if f"\n  {key}=" not in text and not key.startswith(("baseline", "preferred"))] == []
 
 
 @pytest.mark.parametrize(

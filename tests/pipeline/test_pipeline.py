@@ -156,7 +156,7 @@ def test_a_finished_run_is_neither_redone_nor_given_to_other_settings(tmp_path):
 def test_identities_never_change(shared_folder):
     """Users' folders and caches are named by these digests."""
     folder, report = smoke_run(shared_folder, "experiment=rst_pgd_at trainer.precision=32")
-    assert folder.name == "rst_pgd_at-smoke-digits-f10-linf8-seed0-d35c0b5d"
+    assert folder.name == "rst_pgd_at-smoke-digits-f10-linf8-wrn_10_1-seed0-d35c0b5d"
     assert (shared_folder / "cache/teachers/e6c3b64e57bf4e2b").is_dir()
     assert smoke_run(shared_folder, "experiment=rst_pgd_at trainer.precision=32 seed=1")[1]["group"] == report["group"]
 
@@ -195,12 +195,12 @@ def test_a_long_run_on_a_cpu_says_so_first(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("rst.pipeline.experiment._stages", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         smoke_run(tmp_path, "experiment=rst_trades budget=paper model=wrn28_4 schedule.epochs=20000")
-    assert "days on this CPU. Use a GPU, or add budget=laptop" in capsys.readouterr().out
+    assert "days on this CPU. Use a GPU, or add budget=sprint" in capsys.readouterr().out
 
 
 def test_logs_hold_every_curve_and_a_resume_continues_the_wandb_run(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("rst.pipeline.experiment.train_student", lambda *_: 1 / 0)
+        patch.setattr("rst.pipeline.experiment.obtain_student", lambda *_: 1 / 0)
         smoke_run(tmp_path, "experiment=rst_trades logger=wandb logger.group=mine")
     folder, report = smoke_run(tmp_path, "experiment=rst_trades logger=wandb logger.group=mine")
     runs = offline_runs(folder)

@@ -22,7 +22,7 @@ from rst.config._schema import flatten
 from rst.pipeline.checkpoint_evaluation import evaluate_checkpoint
 from rst.pipeline.evaluate_inputs import resolve
 from rst.pipeline.experiment import _plan, run_experiment
-from rst.pipeline.teacher import _recipe
+from rst.pipeline.teacher import _recipe, as_teachers_run
 from rst.results.study import read_study
 from tests.makers import config_of
 from tests.released import commands, interface
@@ -91,14 +91,16 @@ def test_every_option_of_a_group_is_still_there():
 def test_defaults_presets_and_budgets_keep_their_values(words):
     defaults = flatten(TrainConfig().model_dump(mode="json", by_alias=True))
     now = flatten(config_of(words).model_dump(mode="json", by_alias=True)) if words else defaults
-    assert now == defaults | KEYS["defaults"] | PRESETS.get(words, {})
+    # Only evaluation=certify reads these, and the release had no such suite.
+    later = {key: now[key] for key in ("evaluation.draws", "evaluation.early_stop")}
+    assert now == defaults | KEYS["defaults"] | PRESETS.get(words, {}) | later
 
 
 @pytest.mark.parametrize("words", IDENTITIES)
 def test_runs_and_teachers_keep_their_digests(stored, words):
-    run, released = _plan(config_of(f"{commands.DIGITS} {words}"), CPU), IDENTITIES[words]
+    run, released = _plan(config_of(f"{commands.DIGITS} {words}"), CPU, {}), IDENTITIES[words]
     assert (run.identity.digest, run.identity.group) == (released["identity"], released["group"])
-    assert released["teacher"] in (None, digest_of(_recipe(run)))
+    assert released["teacher"] in (None, digest_of(_recipe(as_teachers_run(run) or run)))
 
 
 def test_a_finished_run_is_not_redone(stored):
