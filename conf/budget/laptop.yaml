@@ -27,3 +27,5 @@ evaluation:
   steps: 10
   restarts: 1
   diagnostic_examples: 200
+  draws: 1000
+  early_stop: true

@@ -27,3 +27,4 @@ evaluation:
   steps: 2
   restarts: 1
   diagnostic_examples: 16
+  draws: 200

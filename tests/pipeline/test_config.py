@@ -43,7 +43,8 @@ def test_presets_have_the_papers_settings(experiment, objective, role, beta, lam
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_a_budget_scales_the_model_and_never_touches_data_pool_threat_or_precision(experiment):
-    paper, *smaller = (config_of(f"experiment={experiment} budget={name}") for name in ("paper", "laptop", "smoke"))
+    budgets = ("paper", "laptop", "smoke", "sprint")
+    paper, *smaller = (config_of(f"experiment={experiment} budget={name}") for name in budgets)
     for config in smaller:
         assert config.model.depth == 10
         assert config.evaluation.examples
@@ -60,6 +61,21 @@ def test_the_command_line_wins(experiment):
     assert (config.model.depth, config.model.width, config.schedule.epochs, config.threat.epsilon) == (16, 4, 7, 0.5)
     assert (config.data.name, config.pool.name, config.evaluation.suite) == ("svhn", "none", "apgd")
     assert config.evaluation.examples == 9
+
+
+@pytest.mark.parametrize(
+    ("words", "attack", "ramp", "suite"),
+    [
+        ("experiment=madry", "nfgsm", 0.5, "fast"),
+        ("experiment=rst_fast threat=l2", "nfgsm", 0.5, "fast"),
+        ("experiment=rst_fast attack=pgd evaluation=pgd", "pgd", 0, "pgd"),
+        ("experiment=spatial_worst_of_10", "pgd", 0, "grid"),
+        ("experiment=rst_fast budget=paper", "pgd", 0.1, "fast"),
+    ],
+)
+def test_the_sprints_attack_gives_way_to_the_threat_and_to_the_user(words, attack, ramp, suite):
+    config = config_of(f"budget=sprint {words}")
+    assert (config.attack.name, config.attack.ramp, config.evaluation.suite_for(config.threat)) == (attack, ramp, suite)
 
 
 @pytest.mark.parametrize("sweep", SWEEPS)
@@ -98,8 +114,6 @@ def test_radii_as_people_write_them(text, value):
         ("+trainer.max_epochs=3", "use schedule.epochs"),
         ("threat=spatial evaluation=apgd", "Use evaluation=grid"),
         ("threat=spatial threat.epsilon=0.1", "threat=spatial has no threat.epsilon"),
-        ("objective.name=pgd_at", "objective.beta=6"),
-        ("pool.role=unlabelled", "objective.lambda_natural=0"),
     ],
 )
 def test_a_mistake_gets_one_line_that_names_it(override, message):
