@@ -101,7 +101,8 @@ def locked(path: Path, what: str) -> Iterator[None]:
 
 
 def is_read_only(folder: Path) -> bool:
-    return folder.is_dir() and not os.access(folder, os.W_OK)
+    """A folder that does not exist yet is as its nearest parent that does."""
+    return not os.access(next(filter(Path.exists, [folder, *folder.absolute().parents])), os.W_OK)
 
 
 def digest_of(value: Any) -> str:

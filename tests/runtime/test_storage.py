@@ -7,7 +7,7 @@ import time
 import pytest
 from filelock import FileLock
 
-from rst._runtime.storage import file_digest, locked
+from rst._runtime.storage import file_digest, is_read_only, locked
 
 
 @pytest.fixture
@@ -21,9 +21,10 @@ def refusing_locks(monkeypatch):
 
 
 def test_a_read_only_folder_is_entered_without_a_lock(tmp_path, monkeypatch, refusing_locks):
-    monkeypatch.setattr(os, "access", lambda path, mode: False)
+    monkeypatch.setattr(os, "access", lambda path, mode: path != tmp_path)
     with locked(tmp_path / ".lock", "a teacher"):
         assert not (tmp_path / ".lock").exists()
+    assert is_read_only(tmp_path / "labels/new")
 
 
 def test_a_writable_folder_is_never_entered_without_a_lock(tmp_path, refusing_locks):
