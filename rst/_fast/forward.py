@@ -1,6 +1,7 @@
 """The one place to ask how a network may be run faster. A network answers for itself, with any of these members:
 
-- `fast_form(dtype)`: a function from images to what the network computes in eval mode, until its weights change;
+- `fast_form(dtype)`: a function from images to what the network computes in eval mode, until its weights change
+  (or None);
 - `channels_last = True`: it takes images in that memory layout, which `.view()` on an activation would refuse;
 - `replayable = True`: its forward pass keeps no Python state, so a CUDA graph may record it;
 - `widest_activation(height, width)`: the most values that a layer puts out for one image.

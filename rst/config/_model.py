@@ -6,57 +6,94 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from rst.config._keys import IF_TAKEN, key, when
-from rst.config._schema import Integer, Number, Positive, PositiveCount, Section, UserPath
+from rst.config._schema import Integer, Number, Positive, PositiveCount, Section, Text, UserPath
 from rst.config._training import TeacherSchedule
 
+_Depth = Annotated[Integer, Field(le=1000)]
+_Width = Annotated[PositiveCount, Field(le=64)]
+_Resolution = Annotated[Integer, Field(ge=8, le=1024)]
 
-class Model(Section):
-    architecture: str = key("wrn", "set by model=NAME", IF_TAKEN)
-    depth: Annotated[Integer, Field(le=1000)] = key(28, "of a Wide ResNet: 10, 16, 22, 28, …", IF_TAKEN)
-    width: Annotated[PositiveCount, Field(le=64)] = key(10, "of a Wide ResNet", IF_TAKEN)
-    lineage: Literal["trades", "deepmind"] = key("trades", "trades (ReLU) or deepmind (SiLU)", IF_TAKEN)
+
+class _AboutAFile(Section):
+    """What another code base's checkpoint does not say. Most of it also applies to a new network."""
+
     activation: Literal["relu", "silu"] | None = key(None, "relu or silu; by default the lineage's", IF_TAKEN)
-    stem: Literal["plain", "strided"] = key("plain", "strided halves the image first: a quarter of the work", IF_TAKEN)
-    normalize: bool = key(False, "standardise each channel in the first layer")
+    mean: list[Number] | None = key(None, "subtracted from the input, one number a channel", IF_TAKEN)
+    std: list[Positive] | None = key(None, "divides the input, one number a channel", IF_TAKEN)
+    shortcut: Literal["activated", "input"] | None = key(None, "what a PreActResNet's shortcuts read", IF_TAKEN)
+    robustbench: Text | None = key(None, "the checkpoint's entry, such as Linf/Wong2020Fast", IF_TAKEN)
+    weights: Text | None = key(None, "which of a checkpoint's sets of weights, such as state_dict_ema", IF_TAKEN)
     target: str | None = key(None, "with model=custom: the import path of your network", alias="_target_")
-    arguments: dict[str, Any] = key({}, "for your network, as +model.arguments.KEY=VALUE")
+    backbone: str | None = key(None, "with model=timm: a name such as resnet18.a1_in1k", IF_TAKEN)
+    resolution: _Resolution | None = key(None, "with model=timm: the side that images are resized to", IF_TAKEN)
 
     @model_validator(mode="after")
-    def _check_depth(self) -> "Model":
-        if self.architecture == "wrn" and (self.depth < 10 or self.depth % 6 != 4):
-            raise ValueError(f"model.depth={self.depth}: a Wide ResNet's depth is 10, 16, 22, 28, …")
+    def _check_statistics(self) -> "_AboutAFile":
+        if (self.mean is None) != (self.std is None):
+            raise ValueError("Give both model.mean and model.std, or neither")
         return self
 
 
-class ForeignModel(Section):
-    """What another code base's checkpoint does not say."""
+class Model(_AboutAFile):
+    architecture: str = key("wrn", "set by model=NAME", IF_TAKEN)
+    depth: _Depth = key(28, "of a Wide ResNet: 10, 16, 22, 28, …; of a ResNet: 18, 34, 50, …", IF_TAKEN)
+    width: _Width = key(10, "of a Wide ResNet", IF_TAKEN)
+    lineage: Literal["trades", "deepmind"] = key("trades", "trades (ReLU) or deepmind (SiLU)", IF_TAKEN)
+    stem: Literal["plain", "strided"] = key("plain", "strided halves the image first: a quarter of the work", IF_TAKEN)
+    normalize: bool = key(False, "standardise each channel in the first layer, by the labelled images", IF_TAKEN)
+    pretrained: bool = key(False, "with model=timm: start from its published weights", IF_TAKEN)
+    checkpoint: UserPath | None = key(None, "a run or a checkpoint to start from; it brings its architecture")
+    arguments: dict[str, Any] = key({}, "for your network or timm's, as +model.arguments.KEY=VALUE")
 
-    activation: Literal["relu", "silu"] | None = key(None, "relu or silu; by default as the file's lineage has it")
-    mean: list[Number] | None = key(None, "subtracted from the input, one number a channel")
-    std: list[Positive] | None = key(None, "divides the input, one number a channel")
+    @model_validator(mode="after")
+    def _check_choice(self) -> "Model":
+        if self.architecture == "wrn" and (self.depth < 10 or self.depth % 6 != 4):
+            raise ValueError(f"model.depth={self.depth}: a Wide ResNet's depth is 10, 16, 22, 28, …")
+        if self.architecture in ("custom", "linear_probe"):
+            raise ValueError(f"model.architecture={self.architecture}: use model=custom or teacher=pretrained")
+        if self.architecture == "timm" and self.backbone is None:
+            raise ValueError("model=timm needs model.backbone, such as resnet18.a1_in1k")
+        return self
+
+
+class ForeignModel(_AboutAFile):
+    """For `rst.evaluate`. The keys of a model=NAME are checked against the checkpoint, which has its own shape."""
+
+    arguments: dict[str, Any] | None = key(None, "for your network or timm's, as +model.arguments.KEY=VALUE")
+    architecture: str | None = key(None, "set by model=NAME")
+    depth: _Depth | None = key(None, "set by model=NAME")
+    width: _Width | None = key(None, "set by model=NAME")
+    stem: Literal["strided"] | None = key(None, "set by model=NAME")
+    normalize: bool | None = key(None, "set by model=NAME")
 
 
 _IF_TRAINED = when(
     lambda facts: facts.config.teacher.name == "scratch" and facts.config.teacher.checkpoint is None,
     "the teacher is not trained from scratch",
 )
-_IF_PRETRAINED = when(lambda facts: facts.config.teacher.name == "pretrained", "it belongs to teacher=pretrained")
+_IF_UNNAMED = when(lambda facts: facts.config.teacher.model is None, "teacher.model is set")
+_IF_TIMM = when(lambda facts: facts.config.teacher.model == "timm", "it belongs to teacher.model=timm")
+_IF_BACKBONE = when(
+    lambda facts: facts.config.teacher.name == "pretrained" or facts.config.teacher.model == "timm",
+    "it belongs to teacher=pretrained and teacher.model=timm",
+)
 
 
 class Teacher(Section):
     name: Literal["scratch", "pretrained"] = key("scratch", "set by teacher=NAME")
-    model: str | None = key(None, "a network such as wrn40_2; by default the student's", _IF_TRAINED)
+    model: str | None = key(None, "a network such as wrn40_2, resnet18 or timm; by default the student's", _IF_TRAINED)
+    default_model: str | None = key(
+        None, "for a budget: the network unless teacher.model is set", _IF_TRAINED, _IF_UNNAMED
+    )
     checkpoint: UserPath | None = key(None, "a run or a checkpoint to use in place of training a teacher")
     schedule: TeacherSchedule = key(TeacherSchedule(), "the teacher's training", _IF_TRAINED)
-    backbone: str = key("resnet18.a1_in1k", "the timm network under the linear head", _IF_PRETRAINED)
-    resolution: Annotated[Integer, Field(ge=8, le=1024)] = key(128, "the side that the backbone sees", _IF_PRETRAINED)
+    backbone: str = key("resnet18.a1_in1k", "the name of a timm network", _IF_BACKBONE)
+    resolution: _Resolution = key(128, "the side that the backbone sees", _IF_BACKBONE)
+    pretrained: bool = key(False, "with teacher.model=timm: fine-tune its published weights", _IF_TIMM)
 
     @model_validator(mode="after")
     def _check_choice(self) -> "Teacher":
-        if self.model is not None:
-            size = re.fullmatch(r"wrn(\d+)_([1-9]\d*)", self.model)
-            if not size or int(size[1]) < 10 or int(size[1]) % 6 != 4:
-                raise ValueError(f"teacher.model={self.model}: expected a name such as wrn40_2 or wrn28_10")
+        self.named_model()
         if (self.name == "pretrained") + (self.model is not None) + (self.checkpoint is not None) > 1:
             raise ValueError("Choose only one of teacher=pretrained, teacher.model and teacher.checkpoint")
         return self
@@ -64,3 +101,23 @@ class Teacher(Section):
     @property
     def chosen(self) -> bool:
         return self.name != "scratch" or self.model is not None or self.checkpoint is not None
+
+    def named_model(self) -> Model | None:
+        """What `teacher.model` stands for: the same as that name in `model=NAME`, at any depth and width."""
+        setting, name = ("model", self.model) if self.model is not None else ("default_model", self.default_model)
+        if name is None:
+            return None
+        values: dict[str, Any] = {}
+        if self.model == "timm":
+            values = {"architecture": "timm", **self.model_dump(include={"backbone", "resolution", "pretrained"})}
+        elif found := re.fullmatch(r"(resnet|preact_resnet)(\d{2,3})", name):
+            values = {"architecture": found[1], "depth": found[2]}
+        elif found := re.fullmatch(r"wrn(\d+)_([1-9]\d*)(_strided)?", name):
+            strided = {"stem": "strided", "activation": "silu"} if found[3] else {}
+            values = {"depth": found[1], "width": found[2], **strided}
+        try:
+            if values:
+                return Model.model_validate(values)
+        except ValueError:
+            pass
+        raise ValueError(f"teacher.{setting}={name}: expected a name such as wrn40_2, wrn28_10, resnet18 or timm")

@@ -7,7 +7,8 @@ from torch import nn
 
 from rst.errors import RstError
 from rst.models.custom import build_custom
-from rst.models.pretrained import LinearProbe
+from rst.models.pretrained import LinearProbe, TimmNetwork, what_timm_would_read
+from rst.models.resnet import PreActResNet, ResNet
 from rst.models.wide_resnet import WideResNet
 
 
@@ -18,14 +19,28 @@ class Architecture(NamedTuple):
     """Its name for people, with a description's entries in braces."""
     options: tuple[str, ...]
     """The `model.*` keys that it takes, and `channels` if it is built for the data's number of channels."""
+    outside: Callable[[Mapping[str, Any]], str | None] = lambda _: None
+    """What building a description would run or fetch. A file that asks for that loads only with the user's trust."""
+    pretrained: str | None = None
+    """The entry of a description that names the published weights it began with, if there were any."""
 
 
+_OURS = ("depth", "channels", "normalize")
 ARCHITECTURES = {
-    "wrn": Architecture(
-        WideResNet, "WRN-{depth}-{width}", ("depth", "width", "lineage", "activation", "stem", "channels")
+    "wrn": Architecture(WideResNet, "WRN-{depth}-{width}", (*_OURS, "width", "lineage", "activation", "stem")),
+    "resnet": Architecture(ResNet, "ResNet-{depth}", _OURS),
+    "preact_resnet": Architecture(PreActResNet, "PreActResNet-{depth}", (*_OURS, "lineage", "activation", "shortcut")),
+    "timm": Architecture(
+        TimmNetwork,
+        "{backbone}",
+        ("backbone", "pretrained", "resolution", "channels", "arguments"),
+        what_timm_would_read,
+        pretrained="pretrained_as",
     ),
-    "linear_probe": Architecture(LinearProbe, "a linear head on {backbone}", ("backbone", "resolution")),
-    "custom": Architecture(build_custom, "{target}", ("target", "arguments")),
+    "linear_probe": Architecture(LinearProbe, "a linear head on {backbone}", (), what_timm_would_read, "backbone"),
+    "custom": Architecture(
+        build_custom, "{target}", ("target", "arguments", "normalize"), "calling {target}".format_map
+    ),
 }
 
 
@@ -44,3 +59,9 @@ def build_network(description: Mapping[str, Any]) -> nn.Module:
 def network_label(description: Mapping[str, Any]) -> str:
     label = architecture_named(description.get("architecture")).label.format_map(description)
     return f"{label} with a {description['stem']} stem" if "stem" in description else label
+
+
+def pretraining(description: Mapping[str, Any]) -> str | None:
+    """Completes "the network's …" for one that began with published weights."""
+    name = description.get(architecture_named(description.get("architecture")).pretrained or "")
+    return f"backbone {name} was pretrained on other data" if name else None

@@ -8,7 +8,7 @@ from torch import nn
 
 from rst._runtime.targets import locate
 from rst.errors import RstError
-from rst.models.wide_resnet import Standardize
+from rst.models.layers import Standardize
 
 
 def build_custom(

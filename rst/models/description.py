@@ -16,7 +16,12 @@ class Description(TypedDict, total=False):
     lineage: str
     activation: str | None
     stem: str
+    per_image: bool
+    cosine_head: bool
+    shortcut: str
+    last_norm: bool
     backbone: str
+    pretrained_as: str | None
     resolution: int | None
     target: str
     arguments: dict[str, Any]

@@ -4,7 +4,9 @@ import argparse
 import json
 import os
 import re
+import tarfile
 import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +20,14 @@ from rst.models.saving import METADATA_KEY
 # The chosen model of a finished run, else the latest state of an unfinished one.
 _IN_A_RUN = ("model.safetensors", "last.ckpt")
 
-# Training scripts store their arguments and a best accuracy beside the weights.
-_NUMPY_SCALAR = np.float64(0).__reduce__()[0]
+# Training scripts store their arguments, accuracies and random state beside the weights.
+_NUMPY_MAKERS = {"scalar": np.float64(0).__reduce__()[0], "_reconstruct": np.zeros(0).__reduce__()[0]}
 _HARMLESS: list[Any] = [
     argparse.Namespace,
     np.dtype,
-    *(type(np.dtype(kind)) for kind in ("float32", "float64", "int32", "int64")),
-    *((_NUMPY_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+    np.ndarray,
+    *(type(np.dtype(kind)) for kind in ("float32", "float64", "int32", "int64", "uint8", "uint32", "bool")),
+    *((make, f"numpy.{core}.multiarray.{name}") for name, make in _NUMPY_MAKERS.items() for core in ("core", "_core")),
 ]
 
 
@@ -49,12 +52,14 @@ def read_checkpoint(file: Path) -> Any:
         raise RstError(f"Cannot read {file}: {error.strerror}.") from error
     if not head:
         raise RstError(f"{file} is empty. Download or copy it again.")
-    if head[8:10] == b'{"':
+    if re.match(rb'\0\0\0\{\s*"', head[5:]):
         return _read_safetensors(file)
     if re.match(rb"(\xef\xbb\xbf)?\s*<[!?a-zA-Z]", head):
         raise RstError(f"{file} is an HTML page, not a checkpoint: its download failed. Download it again.")
     if head.startswith(b"version https://git-lfs"):
         raise RstError(f"{file} is a Git LFS pointer, not a checkpoint. Fetch the file with git lfs pull.")
+    if kind := _other_kind(file, head):
+        raise RstError(f"{file} is {kind}.")
     try:
         # An open file, because torch.load goes by the name's ending.
         with file.open("rb") as stream, torch.serialization.safe_globals(_HARMLESS), warnings.catch_warnings():
@@ -66,7 +71,43 @@ def read_checkpoint(file: Path) -> Any:
                 f"{file} holds a Python object ({found[1]}), and loading that could run code. "
                 "If you trust the file, load it yourself and save only the state_dict."
             ) from error
+        if re.search("Unsupported operand 149|Invalid magic number", str(error)) and _ends_as_a_pickle(file):
+            raise RstError(
+                f"{file} is a pickle of a kind that cannot be read without running its code. If you trust the file, "
+                "load it yourself and save the state_dict with torch.save's defaults."
+            ) from error
         raise _damaged(file) from error
+
+
+def _other_kind(file: Path, head: bytes) -> str | None:
+    """What a sound file is, if not weights from torch.save or safetensors, and what to do with it."""
+    resave = "Save the network's state_dict with torch.save, or pass the network to rst.evaluation.evaluate"
+    if head.startswith(b"PK"):
+        try:
+            with zipfile.ZipFile(file) as archive:
+                names = {name.partition("/")[2] or name for name in archive.namelist()}
+        except (zipfile.BadZipFile, ValueError):
+            return None
+        if "constants.pkl" in names:
+            return f"a TorchScript program, which holds code. {resave}"
+        if "data.pkl" in names:
+            return None
+        if "archive_format" in names or any(name.endswith(".npy") for name in names):
+            return f"a torch.export program or a NumPy archive. {resave}"
+        return "a zip archive. Unpack it, and name the checkpoint in it"
+    if head.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ")) or (file.suffix == ".tar" and tarfile.is_tarfile(file)):
+        return "an archive. Unpack it, and name the checkpoint in it"
+    # Too short a file may be the start of anything.
+    if len(head) > 16 and not head.startswith(b"\x80") and any(head):
+        return f"not a checkpoint from torch.save or safetensors. {resave}"
+    return None
+
+
+def _ends_as_a_pickle(file: Path) -> bool:
+    """Whether a file that torch's safe reader has turned down is whole."""
+    with file.open("rb") as stream:
+        stream.seek(-1, os.SEEK_END)
+        return stream.read() == b"." or zipfile.is_zipfile(stream)
 
 
 def _read_safetensors(file: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,20 +10,33 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from rst._fast.folding import Activation
 from rst._runtime.storage import check_format
 from rst.errors import RstError
-from rst.models.architectures import build_network
+from rst.models.architectures import ARCHITECTURES, build_network
 from rst.models.files import find_checkpoint, read_checkpoint
-from rst.models.importing import Weights, import_weights, read_size, unknown_weight
+from rst.models.importing import Contents, describing, import_known, import_named
+from rst.models.layouts import read_shape
+from rst.models.resnet import Shortcut
+from rst.models.robustbench import Published
 from rst.models.saving import FORMAT
-from rst.models.wide_resnet import Activation
+from rst.models.unwrapping import Weights, choose_copy, unknown_weight
+
+_CHOICES = {"activation": ("relu", "silu"), "shortcut": ("activated", "input")}
 
 
 class Checkpoint(NamedTuple):
     model: nn.Module
     file: Path
+    description: dict[str, Any]
     extra: dict[str, Any]
-    """What was saved with the weights, such as class names."""
+    """What is known besides the weights, such as class names."""
+    notices: list[str]
+    """What was assumed or chosen on the user's behalf."""
+    is_ours: bool
+    published: Published | None
+    recognised: dict[str, Any]
+    """What the description has from RobustBench's table alone."""
 
 
 def load_model(
@@ -32,97 +46,126 @@ def load_model(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     trust: bool = False,
+    robustbench: str | None = None,
+    shortcut: Shortcut | None = None,
+    weights: str | None = None,
 ) -> nn.Module:
     """The network in a checkpoint file or a run's folder: on the CPU, in eval mode, for images (N, C, H, W) in [0, 1].
 
-    `activation`, `mean` and `std` say what a foreign file does not. A file that names code to build its network with
-    loads only with `trust=True`. The network's `description` says how it was built.
+    `activation`, `mean`, `std` and `shortcut` say what a foreign file does not, and so does the name of its entry in
+    `robustbench`. `weights` chooses among several sets in one file. What is assumed instead is printed. A file that
+    names code to build its network with loads only with `trust=True`. Its `description` says how it was built.
     """
-    return load_checkpoint(path, activation=activation, mean=mean, std=std, trust=trust).model
+    given = {"activation": activation, "mean": mean, "std": std, "shortcut": shortcut}
+    checkpoint = load_checkpoint(path, trust=trust, robustbench=robustbench, weights=weights, own_code=None, **given)
+    for notice in checkpoint.notices:
+        print(notice.replace(" model.", " "), file=sys.stderr)
+    return checkpoint.model
 
 
 def load_checkpoint(
-    path: str | os.PathLike[str],
-    *,
-    activation: Activation | None = None,
-    mean: Sequence[float] | None = None,
-    std: Sequence[float] | None = None,
-    trust: bool = False,
+    path: str | os.PathLike[str], *, trust: bool = False, own_code: Mapping[str, Any] | None = None, **given: Any
 ) -> Checkpoint:
-    if (mean is None) != (std is None):
+    """`given` has `load_model`'s keywords, and entries of a description, such as the `target` of the user's network.
+
+    `own_code` is a `target` with its `arguments` that the user has named elsewhere, so a file may name it too.
+    """
+    given = {key: value for key, value in given.items() if value is not None}
+    if ("mean" in given) != ("std" in given):
         raise RstError("Give both mean and std, or neither.")
-    given = {"activation": activation, "mean": mean, "std": std}
-    overrides = {name: value for name, value in given.items() if value is not None}
+    if "target" in given:
+        given = {"arguments": {}} | given | {"architecture": "custom"}
     file = find_checkpoint(path)
     content = read_checkpoint(file)
-    if isinstance(content, Mapping) and "rst" in content:
-        if overrides:
-            raise RstError(f"{file} describes its own network: leave {' and '.join(overrides)} unset.")
-        description, weights, extra = _read_ours(file, content)
-    else:
-        (description, weights), extra = import_weights(file, content, overrides), {}
+    is_ours = isinstance(content, Mapping) and "rst" in content
     try:
-        _check_description(file, description, weights, trust)
+        if is_ours:
+            found = _read_ours(file, content, given)
+            if not trust:
+                _refuse_outside_code(file, found.description, given if "target" in given else own_code or {})
+        elif "target" in given or "backbone" in given:
+            found = import_named(file, content, given)
+        else:
+            found = import_known(file, content, given)
+        _check_values(file, found.description)
         with torch.random.fork_rng(devices=[]):
-            model: Any = build_network(description)
+            model: Any = build_network(found.description)
     except (KeyError, TypeError) as error:
-        raise RstError(f"{file} has a damaged description ({type(error).__name__}: {error}).") from error
-    _fill(file, model, weights)
-    if description["architecture"] == "custom":
-        model.description = description
-    return Checkpoint(model.eval(), file, extra)
+        if is_ours:
+            raise RstError(f"{file} has a damaged description ({type(error).__name__}: {error}).") from error
+        raise RstError(f"The settings given for {file} do not fit its network: {error}.") from error
+    _fill(file, model, found.weights, found.spare_keys)
+    if "target" in found.description:
+        model.description = found.description
+    description = dict(model.description)
+    return Checkpoint(
+        model.eval(), file, description, found.extra, found.notices, is_ours, found.published, found.recognised
+    )
 
 
-def _read_ours(file: Path, content: Mapping[str, Any]) -> tuple[dict[str, Any], Weights, dict[str, Any]]:
+def _read_ours(file: Path, content: Mapping[str, Any], given: Mapping[str, Any]) -> Contents:
     header = content["rst"] if isinstance(content["rst"], Mapping) else {}
     check_format(file, header.get("format"), FORMAT)
     description, stored, extra = header.get("model"), content.get("state_dict"), header.get("extra", {})
     if not (isinstance(description, dict) and isinstance(stored, dict) and isinstance(extra, dict)):
         raise RstError(f"{file} lacks its description or its weights.")
-    prefix = "averaged." if any(key.startswith("averaged.") for key in stored) else "network."
-    weights = {key.removeprefix(prefix): value for key, value in stored.items() if key.startswith(prefix)}
-    return description, weights, extra
-
-
-def _check_description(file: Path, description: dict[str, Any], weights: Weights, trust: bool) -> None:
-    architecture = description["architecture"]
-    if architecture == "wrn":
+    if description["architecture"] not in ARCHITECTURES:
+        raise RstError(f"{file} has the unknown architecture {description['architecture']!r}: upgrade rst.")
+    if "target" in given and "target" in description:
+        # The user's code may have moved since the file was written.
+        description = description | {key: given[key] for key in ("target", "arguments") if given[key]}
+    said = {key: value for key, value in describing(given).items() if value != {}}
+    if others := [key for key, value in said.items() if description.get(key) != value]:
+        raise RstError(f"{file} describes its own network: leave {' and '.join(others)} unset.")
+    names = ["averaged", "network"] if any(key.startswith("averaged.") for key in stored) else ["network"]
+    name, notices = choose_copy(file, names, given.get("weights"), default=names[0])
+    weights = {key.removeprefix(f"{name}."): value for key, value in stored.items() if key.startswith(f"{name}.")}
+    if "depth" in description:
         # Before building, so that a wrong description cannot ask for all of the memory.
-        for key, found in read_size(file, weights).items():
-            if description.get(key, found) != found:
-                raise RstError(f"{file} says {key}={description[key]}, but its weights have {found}.")
-        if description.get("activation") not in (None, "relu", "silu"):
-            raise RstError(f"activation={description['activation']} for {file}: use relu or silu.")
-        _check_statistics(file, description, weights["conv1.weight"].shape[1])
-        return
-    if architecture == "custom":
-        outside = f"calling {description['target']}"
-    elif architecture == "linear_probe":
-        fetches = ":" in description["backbone"] or description.get("download")
-        outside = f"fetching {description['backbone']}" if fetches else ""
-    else:
-        raise RstError(f"{file} has the unknown architecture {architecture!r}: upgrade rst.")
-    if outside and not trust:
+        for key, size in read_shape(file, weights).items():
+            if description.get(key, size) != size:
+                raise RstError(f"{file} says {key}={description[key]}, but its weights have {size}.")
+    return Contents(description, weights, extra, notices)
+
+
+def _refuse_outside_code(file: Path, description: Mapping[str, Any], own_code: Mapping[str, Any]) -> None:
+    outside = ARCHITECTURES[description["architecture"]].outside(description)
+    if outside and own_code.get("target", "") == description.get("target"):
+        # A number can only size the user's network. Text could make it open a file or import a module.
+        arguments = description["arguments"]
+        if arguments == own_code.get("arguments") or all(isinstance(each, int | float) for each in arguments.values()):
+            return
+        outside += f" with {arguments}"
+    if outside:
         raise RstError(f"{file} builds its network by {outside}. If you trust the file, add trust=True.")
 
 
-def _check_statistics(file: Path, description: dict[str, Any], channels: int) -> None:
+def _check_values(file: Path, description: Mapping[str, Any]) -> None:
+    for key, choices in _CHOICES.items():
+        if description.get(key) not in (None, *choices):
+            raise RstError(f"{key}={description[key]} for {file}: use {' or '.join(choices)}.")
+    # timm's networks take grey images as colour ones.
+    channels = None if "backbone" in description else description.get("channels")
     for key, least in (("mean", -math.inf), ("std", 0)):
         values = description.get(key)
-        if values is not None and not (len(values) in (1, channels) and all(least < v < math.inf for v in values)):
+        if values is None:
+            continue
+        if len(values) not in (1, channels or len(values)) or not all(least < value < math.inf for value in values):
             kind = "positive" if key == "std" else "finite"
-            raise RstError(f"{key}={values} for {file}: expected a {kind} number for each of {channels} channel(s).")
+            each = f"each of {channels} channel(s)" if channels else "each channel"
+            raise RstError(f"{key}={values} for {file}: expected a {kind} number for {each}.")
 
 
-def _fill(file: Path, model: nn.Module, weights: Weights) -> None:
+def _fill(file: Path, model: nn.Module, weights: Weights, spare_keys: bool) -> None:
     expected = model.state_dict()
-    for key, tensor in weights.items():
-        if key not in expected:
-            raise unknown_weight(file, key)
-        if isinstance(tensor, Tensor) and tensor.shape != expected[key].shape:
-            raise RstError(f"{file} has {key} of shape {tuple(tensor.shape)}, not {tuple(expected[key].shape)}.")
     # Files from before torch 0.4.1 have no batch counters, and eval mode needs none.
     missing = [key for key in expected if key not in weights and not key.endswith("num_batches_tracked")]
     if missing:
         raise RstError(f"{file} lacks {len(missing)} of the network's weights, such as {missing[0]}.")
-    model.load_state_dict({**expected, **weights})
+    for key, tensor in weights.items():
+        if key not in expected and not spare_keys:
+            raise unknown_weight(file, key)
+        has_shape = key in expected and isinstance(tensor, Tensor) and not nn.parameter.is_lazy(expected[key])
+        if has_shape and tensor.shape != expected[key].shape:
+            raise RstError(f"{file} has {key} of shape {tuple(tensor.shape)}, not {tuple(expected[key].shape)}.")
+    model.load_state_dict({key: weights.get(key, value) for key, value in expected.items()})

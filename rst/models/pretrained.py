@@ -1,11 +1,74 @@
-"""A frozen timm backbone under a linear head."""
+"""Networks from timm: whole ones, and frozen backbones under a linear head."""
+
+import re
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rst.errors import RstError, missing_extra
-from rst.models.wide_resnet import Standardize
+from rst.models.description import Description
+from rst.models.layers import Standardize, floats
+
+
+class TimmNetwork(nn.Module):
+    """Images in [0, 1] are normalised as the backbone expects, unless `mean` and `std` say otherwise.
+
+    They are resized to `resolution`, which for a backbone that takes only one size is that size by default. The
+    description names an architecture and no download, so a saved network loads offline; `pretrained_as` keeps the
+    name that its weights began with.
+    """
+
+    def __init__(
+        self,
+        backbone: str,
+        num_classes: int,
+        *,
+        pretrained: bool = False,
+        pretrained_as: str | None = None,
+        resolution: int | None = None,
+        channels: int = 3,
+        arguments: Mapping[str, Any] | None = None,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+    ) -> None:
+        super().__init__()
+        timm, arguments = _timm("model=timm"), dict(arguments or {})
+        try:
+            name, expected, stored_arguments = _look_up(timm, backbone)
+            arguments = stored_arguments | arguments
+            # Grey images become colour ones in the normalising layer, as pretrained weights expect.
+            options = {"in_chans": 3 if channels == 1 else channels} | arguments | {"num_classes": num_classes}
+            if expected.get("fixed_input_size"):
+                resolution = resolution or expected["input_size"][-1]
+                options = {"img_size": resolution} | options
+            self.backbone = timm.create_model(backbone, pretrained=pretrained, **options)
+        except Exception as error:  # timm passes on whatever the hub's client raises
+            raise _cannot_load(f"the timm network {backbone}", error) from error
+        if mean is None or std is None:
+            mean, std = (_for_channels(expected[key], options["in_chans"]) for key in ("mean", "std"))
+        self.standardize, self.resolution, self.channels = Standardize(mean, std), resolution, options["in_chans"]
+        self.description: Description = {
+            "architecture": "timm",
+            "backbone": name,
+            "pretrained_as": backbone if pretrained else pretrained_as,
+            "resolution": resolution,
+            "num_classes": num_classes,
+            "channels": channels,
+            "arguments": arguments,
+            "mean": floats(mean),
+            "std": floats(std),
+        }
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = self.standardize(images).expand(-1, self.channels, -1, -1)
+        if self.resolution and images.shape[2:] != (self.resolution, self.resolution):
+            shrinks = max(images.shape[2:]) > self.resolution
+            images = F.interpolate(images, (self.resolution, self.resolution), mode="bilinear", antialias=shrinks)
+        return self.backbone(images)
 
 
 class LinearProbe(nn.Module):
@@ -13,17 +76,11 @@ class LinearProbe(nn.Module):
 
     def __init__(self, backbone: str, resolution: int, num_classes: int, *, download: bool = False) -> None:
         super().__init__()
-        try:
-            import timm.data
-        except ImportError:
-            raise missing_extra("teacher=pretrained", "pretrained") from None
+        timm = _timm("teacher=pretrained")
         try:
             self.backbone = timm.create_model(backbone, pretrained=download, num_classes=0).eval()
         except Exception as error:  # timm passes on whatever the hub's client raises
-            raise RstError(
-                f"Cannot load teacher.backbone={backbone} ({str(error).splitlines()[0]}). It takes a timm model's "
-                "name, whose weights come from the Hugging Face hub on first use, or local-dir:FOLDER."
-            ) from error
+            raise _cannot_load(f"teacher.backbone={backbone}", error) from error
         self.resolution = resolution
         expected = timm.data.resolve_model_data_config(self.backbone)
         self.standardize = Standardize(expected["mean"], expected["std"])
@@ -33,7 +90,7 @@ class LinearProbe(nn.Module):
         except (AssertionError, RuntimeError) as error:
             raise RstError(f"{backbone} does not take teacher.resolution={resolution}: {error}") from error
         self.head = nn.Linear(width, num_classes)
-        self.description = {
+        self.description: Description = {
             "architecture": "linear_probe",
             "backbone": backbone,
             "resolution": resolution,
@@ -46,3 +103,44 @@ class LinearProbe(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(images))
+
+
+def what_timm_would_read(description: Mapping[str, Any]) -> str | None:
+    """What building this description would fetch or open, which a stranger's file must not decide unasked."""
+    if ":" in description["backbone"] or description.get("download") or description.get("pretrained"):
+        return f"fetching {description['backbone']}"
+    reading = filter(re.compile("pretrained|checkpoint|cache|file").search, description.get("arguments") or ())
+    return next((f"passing {key} to timm" for key in reading), None)
+
+
+def _timm(feature: str) -> ModuleType:
+    try:
+        import timm.data
+    except ImportError:
+        raise missing_extra(feature, "pretrained") from None
+    return timm
+
+
+def _look_up(timm: ModuleType, backbone: str) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """A name that timm builds offline, what that network expects of its input, and the arguments that it needs."""
+    source, name = timm.models.parse_model_name(backbone)
+    if source:
+        hub = timm.models._hub
+        read = hub.load_model_config_from_hf if source == "hf-hub" else hub.load_model_config_from_path
+        expected, name, arguments = read(name)
+        return name, timm.models.PretrainedCfg().to_dict() | expected, arguments
+    if not timm.is_model(name):
+        raise ValueError("timm.list_models() has no such name")
+    return name, (timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()).to_dict(), {}
+
+
+def _for_channels(values: Sequence[float], channels: int) -> Sequence[float]:
+    return values if len(values) == channels else [sum(values) / len(values)]
+
+
+def _cannot_load(what: str, error: Exception) -> RstError:
+    reason = str(error).strip().partition("\n")[0]
+    return RstError(
+        f"Cannot load {what} ({reason}). It takes a timm model's name, whose weights come from the Hugging Face hub "
+        "on first use, or local-dir:FOLDER."
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -13,12 +13,15 @@ from rst.data import ImageSet
 from rst.data.splits import channel_statistics
 from rst.errors import RstError
 from rst.models import checking
-from rst.models.architectures import architecture_named, build_network
+from rst.models.architectures import architecture_named, build_network, pretraining
 from rst.models.architectures import network_label as network_label
-from rst.models.loading import load_checkpoint
+from rst.models.files import find_checkpoint
+from rst.models.loading import Checkpoint, load_checkpoint
+from rst.pipeline.folder import REPORT_FILE, read_record
 
 # Descriptions have always held these, even at their defaults. Any other option is left out at its default.
-_ALWAYS_DESCRIBED = ("depth", "width", "lineage", "target", "arguments")
+_ALWAYS_DESCRIBED = {"depth", "width", "lineage", "target", "arguments"}
+_ABOUT_A_FILE = ("robustbench", "weights", "mean", "std")
 
 
 class Start(NamedTuple):
@@ -27,47 +30,83 @@ class Start(NamedTuple):
     network: nn.Module
     description: dict[str, Any]
     outside_data: str | None
-    """Where its weights have learnt from other images than the run's."""
+    """How its weights have learnt, or may have, from other images than the run's."""
     notices: list[str]
 
 
 def model_options(model: Model) -> tuple[str, ...]:
     """Those of the `model.*` keys marked IF_TAKEN that the chosen network takes."""
-    return ("architecture", *architecture_named(_architecture(model)).options)
+    options = architecture_named(_architecture(model)).options
+    if model.checkpoint is None:
+        return ("architecture", "mean", "std", *options)
+    if "arguments" in options:
+        # Weights alone cannot describe the user's network or one of timm's.
+        return ("architecture", *_ABOUT_A_FILE, *(name for name in options if name not in ("normalize", "pretrained")))
+    # The activation of a model=…_strided, which a budget may have chosen, says nothing about the file.
+    return (*_ABOUT_A_FILE, "shortcut", *(["activation"] if model.stem == "plain" else []))
+
+
+def model_label(model: Model) -> str:
+    """Its name for people, without building or reading anything."""
+    if model.checkpoint is not None:
+        return model.checkpoint.absolute().stem
+    return network_label(_taken(model, always=_ALWAYS_DESCRIBED))
 
 
 def weight_files(model: Model) -> dict[str, Path]:
-    """The keys that name files of weights. A digest takes each file's content in place of its path."""
+    """The keys that stand for files of weights. A digest takes each file's content in place of the key's value."""
+    if model.checkpoint is not None:
+        return {"model.checkpoint": find_checkpoint(model.checkpoint)}
+    source, _, folder = (model.backbone or "").partition(":")
+    if model.pretrained and source == "local-dir":
+        files = sorted(Path(folder).glob("*.safetensors")) or sorted(Path(folder).glob("*.[bp][it]*"))
+        return {"model.pretrained": files[0]} if files else {}
     return {}
 
 
 def teacher_model(config: TrainConfig) -> Model:
-    if config.teacher.model is None:
-        return config.model.model_copy(update={"normalize": True})
-    depth, width = config.teacher.model.removeprefix("wrn").split("_")
-    return Model.model_validate({"depth": depth, "width": width, "normalize": True})
+    """By default the student's network, with the same first weights if it is pretrained or has a checkpoint."""
+    model = config.teacher.named_model() or config.model
+    return model.model_copy(update={"normalize": True}) if "normalize" in model_options(model) else model
 
 
 def start_network(model: Model, labelled: ImageSet, seed: int, role: str, *, trust: bool = False) -> Start:
+    idle = [] if "arguments" in model_options(model) else list(model.arguments)
+    notices = [f"model.arguments.{name} has no effect, since only model=custom and timm take any." for name in idle]
+    if model.checkpoint is not None:
+        start = _start_from_checkpoint(model, model.checkpoint, labelled, seed, role, trust)
+        return start._replace(notices=notices + start.notices)
     description = describe_network(model, labelled)
-    idle = [] if "arguments" in description else list(model.arguments)
-    notices = [f"model.arguments.{name} has no effect, since only model=custom takes arguments." for name in idle]
-    return Start(fresh_network(description, seed, role), description, None, notices)
+    network = fresh_network(description, seed, role)
+    if "backbone" in description:
+        # It has looked up its statistics, and names no download.
+        description = dict(network.description)  # type: ignore[arg-type]
+    pretrained = pretraining(description)
+    return Start(network, description, pretrained and f"the {role}'s {pretrained}", notices)
 
 
 def load_teacher(config: TrainConfig, labelled: ImageSet) -> Start:
-    """The network of `teacher.checkpoint`."""
-    loaded = load_checkpoint(cast(Path, config.teacher.checkpoint))
-    check_network(loaded.model, labelled, f"teacher.checkpoint={config.teacher.checkpoint}", gradients=False)
-    return Start(loaded.model, cast(Any, loaded.model.description), loaded.extra.get("outside_data"), [])
+    """The network of `teacher.checkpoint`. It may name the code that the student's network is built with."""
+    path = config.teacher.checkpoint
+    assert path is not None
+    own_code = {"target": config.model.target, "arguments": config.model.arguments} if config.model.target else None
+    loaded = load_checkpoint(path, trust=config.trust, own_code=own_code)
+    check_network(loaded.model, labelled, f"teacher.checkpoint={path}", gradients=False)
+    names, notices = tuple(loaded.extra.get("class_names") or ()), loaded.notices
+    if names and labelled.class_names and names != labelled.class_names:
+        if sorted(names) == sorted(labelled.class_names):
+            raise RstError(f"teacher.checkpoint={path} has the data's classes in another order.")
+        notices = [*notices, f"teacher.checkpoint={path} was trained on classes with other names than the data's."]
+    return Start(loaded.model, loaded.description, _outside_data(loaded, "teacher"), notices)
 
 
 def describe_network(model: Model, labelled: ImageSet) -> dict[str, Any]:
-    mean, std = channel_statistics(labelled) if model.normalize else (None, None)
-    values = model.model_dump(exclude_defaults=True) | model.model_dump(include=set(_ALWAYS_DESCRIBED))
-    values |= {"architecture": _architecture(model), "channels": labelled.image_shape[2]}
-    options = {name: values[name] for name in model_options(model) if name in values}
-    return {**options, "num_classes": labelled.num_classes, "mean": mean, "std": std}
+    values = _taken(model, always=_ALWAYS_DESCRIBED)
+    if values.pop("normalize", False) and model.mean is None:
+        values["mean"], values["std"] = channel_statistics(labelled)
+    if "channels" in model_options(model):
+        values["channels"] = labelled.image_shape[2]
+    return {"mean": None, "std": None, **values, "num_classes": labelled.num_classes}
 
 
 def fresh_network(description: Mapping[str, Any], seed: int, role: str) -> nn.Module:
@@ -83,6 +122,45 @@ def check_network(network: nn.Module, labelled: ImageSet, name: str, **trials: b
     findings = checking.check_network(network, labelled.image_shape, name, **trials)
     checking.check_classes(name, findings.classes, labelled.num_classes)
     return findings
+
+
+def _start_from_checkpoint(model: Model, path: Path, labelled: ImageSet, seed: int, role: str, trust: bool) -> Start:
+    loaded = load_checkpoint(path, trust=trust, **_taken(model))
+    description, outside_data = loaded.description, _outside_data(loaded, role)
+    names, classes = tuple(loaded.extra.get("class_names") or ()), labelled.num_classes
+    if description["num_classes"] == classes and (not names or labelled.class_names in (None, names)):
+        return Start(loaded.model.train(), description, outside_data, loaded.notices)
+
+    description = description | {"num_classes": classes}
+    network, weights = fresh_network(description, seed, role), loaded.model.state_dict()
+    # The head is whatever changes its shape with the number of classes.
+    same_count = loaded.description["num_classes"] == classes
+    other = (
+        fresh_network(description | {"num_classes": classes + 1}, seed, role) if same_count else network
+    ).state_dict()
+    head = [key for key, tensor in other.items() if key not in weights or tensor.shape != weights[key].shape]
+    network.load_state_dict({key: tensor for key, tensor in weights.items() if key not in head}, strict=False)
+    notices = [f"The {role} gets a new head, since the classes of {loaded.file} are not the data's."] if head else []
+    outside_data = outside_data or f"the {role} began as {loaded.file.name}, which was trained on other classes"
+    return Start(network.train(), description, outside_data, loaded.notices + notices)
+
+
+def _outside_data(loaded: Checkpoint, role: str) -> str | None:
+    # Only its run's report tells of a teacher's pretraining, if the file is a last.ckpt or from version 0.1.
+    report = read_record(loaded.file.with_name(REPORT_FILE)) if loaded.is_ours else None
+    known = loaded.extra.get("outside_data") or (report or {}).get("outside_data") or pretraining(loaded.description)
+    if known:
+        return f"the {role} began as {loaded.file.name} ({known})"
+    if not loaded.is_ours or "imported_from" in loaded.extra:
+        return f"the {role} began as {loaded.file.name}, which was trained elsewhere"
+    return None
+
+
+def _taken(model: Model, always: set[str] | None = None) -> dict[str, Any]:
+    """The values of the options that `model` takes, without those at their defaults unless they are in `always`."""
+    values = model.model_dump(exclude_defaults=True) | model.model_dump(include=always or set())
+    values["architecture"] = _architecture(model)
+    return {name: values[name] for name in model_options(model) if name in values}
 
 
 def _architecture(model: Model) -> str:

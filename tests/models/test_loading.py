@@ -125,7 +125,7 @@ def test_foreign_safetensors_with_what_the_file_does_not_say(tmp_path):
         (lambda w: w | {"bn1.bias": torch.ones(3)}, {}, r"bn1.bias of shape \(3,\)"),
         (lambda w: w | {"fc.weight": torch.ones(2, 64 * 65)}, {}, "the limit is"),
         (lambda w: {"conv1.weight": w["conv1.weight"], "fc.weight": w["fc.weight"]}, {}, "not a Wide ResNet"),
-        (lambda w: nn.Linear(2, 2).state_dict(), {}, "not a Wide ResNet"),
+        (lambda w: nn.Linear(2, 2).state_dict(), {}, "not a Wide ResNet.*model=custom"),
         (lambda w: [1, 2], {}, "holds no weights"),
         (lambda w: {"state_dict": w, "num_classes": 100}, {}, "num_classes=100"),
         (lambda w: {"state_dict": w, "normalize_input": True}, {}, "Give mean and std"),

@@ -1,0 +1,2 @@
+architecture: preact_resnet
+depth: 18

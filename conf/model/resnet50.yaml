@@ -1,0 +1,2 @@
+architecture: resnet
+depth: 50
