@@ -1,27 +1,25 @@
-"""What every objective shares: the attack's setting, the mix of labelled and pool rows, and the optimiser."""
+"""What every objective shares: the attack's setting, the mix of labelled and pool rows, and the step."""
 
 import copy
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
-from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
 from rst._fast.acceleration import Acceleration
 from rst._fast.forward import chunk_size, eval_forward, takes_channels_last
 from rst._runtime.seeds import derive_seed, seed_torch
-from rst.attacks import Linf, Loss, Network, Search, Threat, cross_entropy, frozen
+from rst.attacks import Linf, Loss, Network, Search, cross_entropy, frozen
 from rst.attacks.quick import quick_outcomes
 from rst.attacks.search import traits
 from rst.config import Objective as ObjectiveKeys
 from rst.config import Schedule, WeightPerturbation
-from rst.config._training import BATCH_KEYS
-from rst.data import Batch, ImageDataModule
+from rst.data import Batch
 from rst.errors import RstError
 from rst.objectives.averaging import update_average
 from rst.objectives.metrics import Means
-from rst.objectives.optimization import make_optimizer, set_rates
+from rst.objectives.scheduled import ScheduledModule
 from rst.objectives.weight_perturbation import perturb_weights
 
 _KEYS: Any = ObjectiveKeys()
@@ -40,7 +38,7 @@ class Losses(NamedTuple):
     perturbed_logits: Tensor
 
 
-class Objective(LightningModule):
+class Objective(ScheduledModule):
     """natural_weight·mix(natural, λn) + β·mix(robust, λr), with mix(v, w) = (1 − w)·mean_L(v) + w·mean_U(v).
 
     A λ of "batch" is the pool's share of the rows, so that mix is one mean over the batch.
@@ -79,13 +77,13 @@ class Objective(LightningModule):
         compile: bool = False,
         seed: int = 0,
     ) -> None:
-        super().__init__()
+        super().__init__(network, schedule)
         if ramp and not traits(search).ramps:
             raise RstError(f"A ramp needs a search whose `perturb` takes `scale`, unlike {type(search).__name__}.")
         self._channels_last = takes_channels_last(network)
         if self._channels_last:
             network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.network, self.search, self.schedule = network, search, schedule or Schedule()
+        self.search = search
         self.averaged = copy.deepcopy(network).requires_grad_(False) if averaging_decay else None
         self.natural_weight, self.beta = 1.0, beta
         self.lambda_natural, self.lambda_robust = lambda_natural, lambda_robust
@@ -101,9 +99,6 @@ class Objective(LightningModule):
         self.training_means = Means("loss", *terms, "standard_accuracy", "robust_accuracy")
         self.test_means = Means("standard_accuracy", "robust_accuracy")
         self.last_images: tuple[Tensor, Tensor] | None = None
-        self._steps = 1
-        self._own_schedule = self._merged_schedule = self.schedule
-        self._scheduled_optimizer: torch.optim.Optimizer | None = None
         self._restore_weights: Callable[[], None] | None = None
 
     def losses(self, batch: Batch, perturbed: Tensor) -> Losses:
@@ -136,11 +131,6 @@ class Objective(LightningModule):
         """The averaged weights, where they are kept."""
         return self.network if self.averaged is None else self.averaged
 
-    @property
-    def epoch(self) -> int:
-        """From 0. Lightning's own `current_epoch` stays 0."""
-        return self.global_step * self.schedule.epochs // self._steps
-
     def chunk(self, batch: Batch) -> int | None:
         return None if self.batch_statistics else chunk_size(self.network, batch.images)
 
@@ -157,33 +147,8 @@ class Objective(LightningModule):
     def loss(self, batch: Batch, perturbed: Tensor) -> Tensor:
         return self._mix(self.losses(batch, perturbed), batch.labelled)[0]
 
-    def follow(self, data_schedule: Schedule) -> list[str]:
-        """Take over the data's schedule, except for optimiser keys that were set in the objective's own.
-
-        Returns a line for each key on which the two disagree.
-        """
-        if self.schedule is not self._merged_schedule:
-            self._own_schedule = self.schedule
-        own = {name: getattr(self._own_schedule, name) for name in sorted(self._own_schedule.model_fields_set)}
-        kept = {name: value for name, value in own.items() if name not in BATCH_KEYS}
-        self.schedule = self._merged_schedule = data_schedule.model_copy(update=kept)
-        return [
-            f"The objective's schedule has {name}={value}, and the data's {getattr(data_schedule, name)}. "
-            f"Training takes the {'objective' if name in kept else 'data'}'s."
-            for name, value in own.items()
-            if value != getattr(data_schedule, name) and (name in BATCH_KEYS or name in data_schedule.model_fields_set)
-        ]
-
     def on_train_start(self) -> None:
-        steps = self.trainer.estimated_stepping_batches
-        if (data := self._data()) and steps > data.steps:
-            raise RstError(
-                f"To Lightning, all {data.schedule.epochs} epochs of an ImageDataModule are one pass. Use "
-                "rst.training.fit or Trainer(max_epochs=1), and set the length with Schedule(epochs=…)."
-            )
-        if any(each.reduce_on_plateau for each in self.trainer.lr_scheduler_configs) and data:
-            raise RstError("ReduceLROnPlateau gets no metric here. Use a scheduler that follows the step or the epoch.")
-        self._steps = int(steps)
+        super().on_train_start()
         self.network.train()
 
     def on_train_end(self) -> None:
@@ -215,38 +180,36 @@ class Objective(LightningModule):
             self._restore_weights()
             self._restore_weights = None
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        """The schedule's optimiser. If a subclass returns another one, or a scheduler, its rates are left alone."""
-        if data := self._data():
-            self.follow(data.schedule)
-        self._scheduled_optimizer = make_optimizer(self.network, self.schedule)
-        return self._scheduled_optimizer
-
     def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
-        step, schedulers = self.global_step, self.trainer.lr_scheduler_configs
-        if not schedulers and getattr(optimizer, "optimizer", optimizer) is self._scheduled_optimizer:
-            set_rates(optimizer, self.schedule, step, self._steps)
-        optimizer.step(closure=optimizer_closure)
-        # Lightning sees one long epoch, at whose end alone it would step the schedulers that go by epochs.
-        next_epoch = (step + 1) * self.schedule.epochs // self._steps
-        if self._data() and self.epoch < next_epoch < self.schedule.epochs:
-            for each in schedulers:
-                if each.interval == "epoch" and next_epoch % each.frequency == 0:
-                    self.lr_scheduler_step(each.scheduler, None)
+        super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
         if self.averaged is not None:
-            since_warmup = step + 1 - self.schedule.warmup * self._steps
+            since_warmup = self.global_step + 1 - self.schedule.warmup * self._steps
             update_average(self.averaged, self.network, self.averaging_decay, since_warmup)
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
         """A quick look for `Trainer.test`. Figures to publish come from `rst.evaluation.evaluate`."""
-        threat: Threat = getattr(self.search, "threat", Linf(0))
+        threat = traits(self.search).threat or Linf(0)
+        # Any loader's (images, labels) will do.
+        images, labels = batch[:2]
         # Noise keyed by the pixels, so that the batch size changes nothing.
-        ids = (batch.images * 255).round().long().sum((1, 2, 3))
-        self.test_means.update(quick_outcomes(self.trained_network, batch.images, batch.labels, ids, threat, 10))
+        ids = (images * 255).round().long().sum((1, 2, 3))
+        self.test_means.update(quick_outcomes(self.trained_network, images, labels, ids, threat, 10))
 
     def on_test_epoch_end(self) -> None:
-        means = self.test_means.drain()
-        self.log_dict({f"test/{name}": value for name, value in means.items() if self.search or "standard" in name})
+        self._log_test_means("test")
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self.test_step(batch, batch_idx)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_test_means("validation")
+
+    def _log_test_means(self, stage: str) -> None:
+        # A subclass with steps of its own has added nothing to the means.
+        means = self.test_means.drain() if self.test_means.update_called else {}
+        if traits(self.search).threat is None:
+            means.pop("robust_accuracy", None)
+        self.log_dict({f"{stage}/{name}": value for name, value in means.items()})
 
     def _prepare(self, batch: Batch) -> None:
         # A graph would silently freeze any Python state, so only code that says it has none is recorded.
@@ -257,11 +220,6 @@ class Objective(LightningModule):
             (lambda: self.loss(batch, self.attack(batch))) if self.use_compiler else None,
             self.attack if replayable else None,
         )
-
-    def _data(self) -> ImageDataModule | None:
-        """None if a plain Trainer was given the user's own loader."""
-        data = getattr(self._trainer, "datamodule", None)
-        return data if isinstance(data, ImageDataModule) else None
 
     def _targets(self, batch: Batch) -> Tensor:
         return batch.probabilities if self.soft_labels and batch.probabilities is not None else batch.labels

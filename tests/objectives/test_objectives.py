@@ -117,6 +117,21 @@ def test_attacks_work_in_trainer_test_and_the_batch_size_changes_nothing():
     assert 0 < first["test/robust_accuracy"] < first["test/standard_accuracy"]
 
 
+def test_trainer_validate_takes_any_loader_and_a_search_without_a_threat_gives_no_robust_accuracy():
+    class Noise:
+        def perturb(self, network, images, labels, **_):
+            return images + 0.1 * torch.randn_like(images)
+
+    network, images = small_network(num_classes=3).eval(), colour_images(12)
+    [(pixels, labels)] = loader = torch.utils.data.DataLoader(images, 12)
+    right = (network(pixels).argmax(1) == labels).float().mean().item()
+    trainer = pl.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    [silent] = trainer.validate(AdversarialTraining(network, Noise()), loader, verbose=False)
+    assert silent == {"validation/standard_accuracy": pytest.approx(right)}
+    [attacked] = trainer.validate(AdversarialTraining(network, SEARCH), colour_data(test=images), verbose=False)
+    assert attacked["validation/robust_accuracy"] <= attacked["validation/standard_accuracy"] == pytest.approx(right)
+
+
 def test_a_failing_compiler_costs_one_line_and_changes_no_weight(monkeypatch, capsys):
     def broken(function, **options):
         def call(*arguments):
