@@ -10,10 +10,11 @@ from torch import Tensor
 class Replay:
     """Records `attack` once. It reads the weights and the random state anew at every call, but runs no Python.
 
-    A batch is a named tuple whose tensors always have the shapes of those in `example`.
+    A batch is a named tuple. One that differs from `example` in a shape or a plain value is attacked without the graph.
     """
 
     def __init__(self, attack: Callable[[Any], Tensor], example: Any) -> None:
+        self._attack = attack
         self._input = example._make(each.clone() if isinstance(each, Tensor) else each for each in example)
         main, side = torch.cuda.current_stream(), torch.cuda.Stream()
         side.wait_stream(main)
@@ -30,8 +31,14 @@ class Replay:
             main.wait_stream(side)
 
     def __call__(self, batch: Any) -> Tensor:
+        if _layout(batch) != _layout(self._input):
+            return self._attack(batch)
         for recorded, given in zip(self._input, batch, strict=True):
             if isinstance(recorded, Tensor):
                 recorded.copy_(given)
         self._graph.replay()
         return self._output.clone()
+
+
+def _layout(batch: Any) -> list[Any]:
+    return [each.shape if isinstance(each, Tensor) else each for each in batch]

@@ -17,7 +17,9 @@ from rst.config import Objective as ObjectiveKeys
 from rst.config import Schedule, WeightPerturbation
 from rst.data import Batch
 from rst.errors import RstError
+from rst.objectives.accumulation import split, summed_gradients, with_gradients
 from rst.objectives.averaging import update_average
+from rst.objectives.float16 import with_scaled_gradients
 from rst.objectives.metrics import Means
 from rst.objectives.scheduled import ScheduledModule
 from rst.objectives.weight_perturbation import perturb_weights
@@ -91,6 +93,8 @@ class Objective(ScheduledModule):
         self.averaging_decay, self.awp_gamma, self.awp_start_epoch = averaging_decay, awp_gamma, awp_start_epoch
         self.use_compiler, self.seed = compile, seed
         self.ramp = ramp
+        self.batch_parts = 1
+        """How many parts a batch is split into, to save memory. `fit` sets it from `accumulate_grad_batches`."""
         # On the device and changed in place, so that an attack which is replayed as a CUDA graph sees it change.
         self._radius_scale: Tensor | None
         self.register_buffer("_radius_scale", torch.ones(()) if ramp else None, persistent=False)
@@ -131,6 +135,10 @@ class Objective(ScheduledModule):
         """The averaged weights, where they are kept."""
         return self.network if self.averaged is None else self.averaged
 
+    def radius_share(self, step: int) -> float:
+        """How much of the threat's radius the ramp allows at this step."""
+        return min(1, (step + 1) / (self.ramp * self._steps)) if self.ramp else 1
+
     def chunk(self, batch: Batch) -> int | None:
         return None if self.batch_statistics else chunk_size(self.network, batch.images)
 
@@ -142,38 +150,43 @@ class Objective(ScheduledModule):
             # The network's fast form would skip what a subclass does in its own `forward`.
             if type(self).forward is Objective.forward and not traits(self.search).blind:
                 network = eval_forward(self.network, self.acceleration.run_form, self.forward)
+            kind = batch.images.device.type
+            if torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.float16:
+                network = with_scaled_gradients(network, rows_interact=self.batch_statistics)
             return self.perturb(batch, network).detach()
 
     def loss(self, batch: Batch, perturbed: Tensor) -> Tensor:
-        return self._mix(self.losses(batch, perturbed), batch.labelled)[0]
+        return self._mix(self.losses(batch, perturbed), batch, batch)[0]
 
     def on_train_start(self) -> None:
         super().on_train_start()
         self.network.train()
+        # An earlier training of this object may have ended in the middle of a step.
+        self.acceleration.release()
+        self.training_means.reset()
+        self._restore_weights = None
 
     def on_train_end(self) -> None:
         self.acceleration.release()
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        parts = split(batch, self.batch_parts)
         if not self.acceleration.prepared:
-            self._prepare(batch)
+            self._prepare(parts[0])
         seed_torch(derive_seed(self.seed, self.global_step, self.global_rank), self.device)
         if self._radius_scale is not None:
-            self._radius_scale.fill_(min(1, (self.global_step + 1) / (self.ramp * self._steps)))
-        perturbed = (self.acceleration.replay or self.attack)(batch)
+            self._radius_scale.fill_(self.radius_share(self.global_step))
+        attacked = [(part, (self.acceleration.replay or self.attack)(part)) for part in parts]
+        self.last_images = (parts[-1].images, attacked[-1][1])
         if self.awp_gamma and self.epoch >= self.awp_start_epoch:
-            self._restore_weights = perturb_weights(self.network, lambda: self.loss(batch, perturbed), self.awp_gamma)
-        losses = self.losses(batch, perturbed)
-        loss, terms = self._mix(losses, batch.labelled)
-        with torch.no_grad():
-            for logits in (losses.clean_logits, losses.perturbed_logits):
-                right = None if logits is None else (logits.argmax(1) == batch.classes)[: batch.labelled]
-                terms.append(None if right is None else right.float().mean())
-            absent = torch.full_like(loss, torch.nan)
-            row = torch.stack([absent if value is None else value for value in (loss, *terms)])
-            self.training_means.update(row.float()[None])
-        self.last_images = (batch.images, perturbed)
-        return loss
+            losses = (self.loss(*each) * (len(each[1]) / len(batch.images)) for each in attacked)
+            self._restore_weights = perturb_weights(self.network, losses, self.awp_gamma, self._loss_scale())
+        if len(parts) == 1:
+            return self._logged_loss(*attacked[0], batch)
+        weights = [each for each in self.parameters() if each.requires_grad]
+        losses = (self._logged_loss(*each, batch) for each in attacked[:-1])
+        earlier = summed_gradients(losses, weights, self._loss_scale())
+        return with_gradients(self._logged_loss(*attacked[-1], batch), weights, earlier)
 
     def on_after_backward(self) -> None:
         if self._restore_weights:
@@ -224,8 +237,28 @@ class Objective(ScheduledModule):
     def _targets(self, batch: Batch) -> Tensor:
         return batch.probabilities if self.soft_labels and batch.probabilities is not None else batch.labels
 
-    def _mix(self, losses: Losses, labelled: int) -> tuple[Tensor, list[Tensor | None]]:
-        """The loss, and each term's mean over the labelled rows and over the pool rows."""
+    def _loss_scale(self) -> Tensor | None:
+        """What Lightning multiplies the loss by under float16."""
+        scaler = self._trainer and getattr(self._trainer.precision_plugin, "scaler", None)
+        return None if scaler is None else scaler.scale(torch.ones((), device=self.device))
+
+    def _logged_loss(self, part: Batch, perturbed: Tensor, batch: Batch) -> Tensor:
+        """What `part` adds to the loss of the whole `batch`, which may be the part itself."""
+        losses = self.losses(part, perturbed)
+        loss, terms = self._mix(losses, part, batch)
+        with torch.no_grad():
+            for logits in (losses.clean_logits, losses.perturbed_logits):
+                right = None if logits is None else (logits.argmax(1) == part.classes)[: part.labelled]
+                terms.append(None if right is None else _mean(right.float(), part.labelled / batch.labelled))
+            absent = torch.full_like(loss, torch.nan)
+            row = torch.stack([absent if value is None else value for value in (loss, *terms)]).float()
+            # The log takes the mean of its rows, and the parts' rows are meant to be added up.
+            self.training_means.update(row[None] * (1 if part is batch else self.batch_parts))
+        return loss
+
+    def _mix(self, losses: Losses, part: Batch, batch: Batch) -> tuple[Tensor, list[Tensor | None]]:
+        """What `part` adds to the loss, and to each term's mean over the labelled rows and over the pool rows."""
+        from_pool = len(batch.images) - batch.labelled
         weighted: list[Tensor] = []
         means: list[Tensor | None] = []
         for values, weight, share in (
@@ -235,11 +268,17 @@ class Objective(ScheduledModule):
             if values is None:
                 means += [None, None]
                 continue
-            mixed = on_labelled = values[:labelled].mean()
-            on_pool = values[labelled:].mean() if labelled < len(values) else None
-            if on_pool is not None:
-                pool_weight = 1 - labelled / len(values) if isinstance(share, str) else share
+            mixed = on_labelled = _mean(values[: part.labelled], part.labelled / batch.labelled)
+            on_pool = None
+            if from_pool and part.labelled < len(values):
+                on_pool = _mean(values[part.labelled :], (len(part.images) - part.labelled) / from_pool)
+                pool_weight = from_pool / len(batch.images) if isinstance(share, str) else share
                 mixed = (1 - pool_weight) * on_labelled + pool_weight * on_pool
             weighted.append(weight * mixed)
             means += [on_labelled, on_pool]
         return sum(weighted[1:], weighted[0]), means
+
+
+def _mean(values: Tensor, share: float) -> Tensor:
+    """What `values` add to a mean of whose rows they are this `share`."""
+    return values.mean() if share == 1 else values.mean() * share
