@@ -43,6 +43,7 @@ def build(words):
         ("experiment=pgd_at", "PGD-AT, half clean, β = 0.5", "10 steps of 0.007", 26),
         ("experiment=trades", "TRADES, β = 6", "10 steps of 0.007", 27),
         ("experiment=madry attack=nfgsm attack.ramp=0.5", "adversarial training", "over 50% of the steps", 5),
+        ("experiment=rst_stability", "TRADES, β = 6", "0.25", 7),
         ("experiment=rst_mart", "MART, β = 6", "10 steps of 0.007", 26),
     ],
 )
