@@ -21,8 +21,10 @@ from rst.config._schema import (
 )
 
 PoolWeight = Annotated[Share | Literal["auto"], number_or("auto")] | Literal["batch"]
-_EpochSize = Annotated[PositiveCount | Literal["labelled"], number_or("labelled")]
+_AttackSteps = Annotated[PositiveCount, Field(le=100_000)]
+_EpochSize = Annotated[Annotated[PositiveCount, Field(le=10**10)] | Literal["labelled"], number_or("labelled")]
 _BatchSize = Annotated[Integer, Field(ge=2, le=65_536)]
+_MOST_STEPS = 10**9
 _PoolFraction = Annotated[Number, Field(gt=0, lt=1)]
 
 OBJECTIVES = {
@@ -81,7 +83,7 @@ _IF_LINEAR = _if_schedule(lambda schedule: schedule.shape == "linear", "{section
 class Schedule(Section):
     """The length of a training and its optimiser. Sizes count examples, over all devices."""
 
-    epochs: PositiveCount = key(200, "how many epochs")
+    epochs: Annotated[PositiveCount, Field(le=10**7)] = key(200, "how many epochs")
     epoch_size: _EpochSize = key(50_000, "examples in an epoch, or `labelled`")
     batch_size: _BatchSize = key(256, "examples in a step, over all devices")
     pool_fraction: _PoolFraction = key(0.5, "the pool's share of a batch", IF_POOL)
@@ -99,6 +101,15 @@ class Schedule(Section):
     decay_batchnorm: bool = key(True, "whether BatchNorm's parameters decay too", _UNLESS_MUON)
     target: str | None = key(None, "the import path of your own torch optimiser", alias="_target_")
     arguments: dict[str, Any] = key({}, "for your optimiser, as +schedule.arguments.KEY=VALUE", _IF_OWN_OPTIMIZER)
+
+    @model_validator(mode="after")
+    def _check_length(self) -> "Schedule":
+        if self.epoch_size != "labelled" and self.epochs * self.epoch_size > _MOST_STEPS * self.batch_size:
+            raise ValueError(
+                f"epochs={self.epochs} of epoch_size={self.epoch_size} in batches of {self.batch_size} "
+                f"are more than the limit of {_MOST_STEPS:,} steps"
+            )
+        return self
 
     def uses(self, optimizer: str) -> bool:
         return self.optimizer == optimizer and not self.target
@@ -124,17 +135,19 @@ class WeightPerturbation(Section):
 
 
 _IF_SELECTING = when(lambda facts: facts.config.selection.fraction, "selection.fraction is 0")
+_IF_PGD = when(lambda facts: facts.config.selection.attack == "pgd", "selection.attack is not pgd")
 
 
 class Selection(Section):
     fraction: Annotated[Number, Field(ge=0, le=0.5)] = key(0, "the labelled set's share for validation; 0 is off")
-    steps: PositiveCount = key(20, "of the attack on the validation set", _IF_SELECTING)
+    attack: Literal["pgd", "fast"] = key("pgd", "pgd, or the margin attack of evaluation=fast", _IF_SELECTING)
+    steps: _AttackSteps = key(20, "of PGD on the validation set", _IF_SELECTING, _IF_PGD)
 
 
 class Watch(Section):
     examples: Count = key(256, "test images evaluated during training; they decide nothing")
-    steps: PositiveCount = key(10, "of the attack on them")
-    min_interval: Count = key(10_000, "shorter epochs are watched and saved in groups of this many examples")
+    steps: _AttackSteps = key(10, "of the attack on them")
+    min_interval: Count = key(10_000, "shorter epochs are watched in groups of this many examples")
 
 
 _IF_GUARDED = when(lambda facts: facts.config.guard.enabled, "guard.enabled is false")

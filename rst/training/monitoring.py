@@ -1,48 +1,20 @@
 """What a training logs, and the progress bar."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from pytorch_lightning import Callback, Trainer
-from torch import Tensor, nn
+from torch import Tensor
 from tqdm import tqdm
 
 from rst._runtime.world import World
-from rst.attacks import Threat
-from rst.attacks.quick import quick_outcomes
-from rst.data import ImageDataModule, ImageSet
-from rst.data.batches import plain_batches
+from rst.data import ImageDataModule
 from rst.errors import RstError
 from rst.training.history import History
+from rst.training.probe import Probe
 from rst.training.stopwatch import Stopwatch
-
-
-@dataclass(frozen=True)
-class Probe:
-    """Labelled images on which a training is measured, under one run of a `steps`-step attack."""
-
-    images: ImageSet
-    threat: Threat
-    steps: int = 10
-
-    def measure(self, network: nn.Module, world: World) -> dict[str, float]:
-        if world.size > 1:
-            # Rank 0's running statistics are the ones that get saved.
-            for buffer in network.buffers():
-                dist.broadcast(buffer, 0)
-        rows, counts = np.arange(world.rank, len(self.images), world.size), np.zeros(2)
-        ids = torch.from_numpy(rows).to(world.device).split(256)
-        # The attack's batches shrink, and cuDNN would time its algorithms anew for every size.
-        benchmark, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
-        for batch, part in zip(plain_batches(self.images, rows, 256, world.device), ids, strict=False):
-            counts += quick_outcomes(network, batch.images, batch.labels, part, self.threat, self.steps).sum(0).tolist()
-        torch.backends.cudnn.benchmark = benchmark
-        standard, robust = (np.sum(world.gather(counts), 0) / len(self.images)).tolist()
-        return {"standard_accuracy": standard, "robust_accuracy": robust}
 
 
 def not_finite(step: int) -> RstError:
@@ -100,6 +72,7 @@ class Monitor(Callback):
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+            self._bar = None
 
     def _training_row(self, trainer: Trainer, module: Any) -> dict[str, float]:
         speed = self._stopwatch.pause()

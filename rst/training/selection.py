@@ -6,7 +6,7 @@ from pytorch_lightning import Callback, Trainer
 
 from rst._runtime.world import World
 from rst.training.history import History
-from rst.training.monitoring import Probe
+from rst.training.probe import Probe
 from rst.training.stopwatch import Stopwatch
 
 

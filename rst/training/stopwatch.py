@@ -1,6 +1,8 @@
 """The speed of the training steps alone."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -18,6 +20,9 @@ class Stopwatch(Callback):
         self._seen = self._span = self._steps = 0
         self._seconds = 0.0
 
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._started, self._seen = None, 0
+
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int) -> None:
         self._seen += 1
         if self._started is None and self._seen > _WARM_UP_STEPS:
@@ -32,6 +37,14 @@ class Stopwatch(Callback):
         self._seconds += seconds
         self._steps += self._span
         return self._span * self._batch_size / seconds
+
+    @contextmanager
+    def counting(self) -> Iterator[None]:
+        """For work between steps that is part of what the training costs."""
+        self.pause()
+        started = self._now()
+        yield
+        self._seconds += self._now() - started
 
     @property
     def images_per_second(self) -> float | None:

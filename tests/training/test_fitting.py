@@ -4,16 +4,22 @@ import os
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from pytorch_lightning.callbacks import LambdaCallback
+from torch import nn
 
-from rst.attacks import PGD, Linf
-from rst.config import Trainer
+from rst._runtime.world import World
+from rst.attacks import NFGSM, PGD, Linf
+from rst.config import Schedule, Trainer
+from rst.config._schema import validate
 from rst.errors import RstError
-from rst.objectives import Trades
+from rst.objectives import Mart, Trades
 from rst.training import Probe, fit
 from tests.makers import colour_data, colour_images, small_network
+
+EVERY_STEP = {"checkpoint_minutes": 1e-9}
 
 
 def train(folder, at_step=None, action=None, **options):
@@ -60,12 +66,45 @@ def assert_resumes_exactly(folder, unbroken):
     assert column(folder, "train/loss") == column(unbroken[0], "train/loss")
 
 
-@pytest.mark.parametrize(("minutes", "step"), [(5, 3), (1e-9, 5)], ids=["from the epoch's end", "from the timer"])
-def test_a_crash_resumes_bit_for_bit(tmp_path, unbroken, minutes, step):
+@pytest.mark.parametrize("step", [3, 5], ids=["at an epoch's end", "within an epoch"])
+def test_a_crash_resumes_bit_for_bit(tmp_path, unbroken, step):
     with pytest.raises(ZeroDivisionError):
-        train(tmp_path, 5, crash, checkpoint_minutes=minutes)
+        train(tmp_path, step, crash, **EVERY_STEP)
     assert saved_step(tmp_path) == step
     assert_resumes_exactly(tmp_path, unbroken)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "trainer"),
+    [
+        ({"optimizer": "muon", "shape": "linear"}, {"accumulate_grad_batches": 2}),
+        ({"optimizer": "adamw", "shape": "one_cycle"}, {}),
+        ({"shape": "step"}, {"precision": "16-mixed", "accumulate_grad_batches": 2}),
+    ],
+    ids=["muon", "adamw", "float16"],
+)
+def test_each_optimiser_resumes_bit_for_bit_with_a_ramp_and_accumulation(tmp_path, schedule, trainer):
+    def run(folder, crash_at=None):
+        def hook(trainer, module, *_):
+            return trainer.global_step == crash_at and crash(module)
+
+        torch.manual_seed(0)
+        network = nn.Sequential(nn.Flatten(), nn.Linear(192, 8), nn.BatchNorm1d(8), nn.Linear(8, 8), nn.Linear(8, 3))
+        before = network[1].weight.clone()
+        fit(
+            Mart(network, NFGSM(Linf(0.03)), ramp=0.8, awp_gamma=0.01, awp_start_epoch=0),
+            colour_data(steps=8, learning_rate=0.01, **schedule),
+            folder=folder,
+            trainer=Trainer(**{"accelerator": "cpu", "precision": "32-true"} | trainer),
+            callbacks=[LambdaCallback(on_train_batch_start=hook)],
+            **(EVERY_STEP if crash_at else {}),
+        )
+        assert not torch.equal(network[1].weight, before)
+        return network.state_dict()
+
+    with pytest.raises(ZeroDivisionError):
+        run(tmp_path, 5)
+    torch.testing.assert_close(run(tmp_path), run(None), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("number", "at_step"), [(signal.SIGTERM, 4), (signal.SIGINT, 0), (signal.SIGTERM, 8)])
@@ -92,8 +131,8 @@ def test_a_launchers_requeue_handler_runs_after_the_step_is_saved(tmp_path):
 
 def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_checkpoint(tmp_path, unbroken):
     with pytest.raises(RstError, match="not finite by step 6"):
-        train(tmp_path, 5, lambda module: module.network.fc.weight.data.fill_(torch.nan))
-    assert saved_step(tmp_path) == 3
+        train(tmp_path, 5, lambda module: module.network.fc.weight.data.fill_(torch.nan), **EVERY_STEP)
+    assert saved_step(tmp_path) == 5
     assert_resumes_exactly(tmp_path, unbroken)
 
 
@@ -107,8 +146,8 @@ def test_a_full_disk_stops_and_keeps_the_last_good_checkpoint(tmp_path, unbroken
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(RstError, match=r"last\.ckpt: No space left on device"):
-        train(tmp_path, 4, lambda module: patch.setattr(Path, "write_bytes", write_half))
-    assert saved_step(tmp_path) == 3
+        train(tmp_path, 4, lambda module: patch.setattr(Path, "write_bytes", write_half), **EVERY_STEP)
+    assert saved_step(tmp_path) == 4
     assert not list(tmp_path.glob(".*partial"))
     assert_resumes_exactly(tmp_path, unbroken)
 
@@ -133,3 +172,22 @@ def test_selection_keeps_the_epoch_with_the_best_validation_score(tmp_path, monk
     assert (fitted.best["epoch"], fitted.best["robust_accuracy"]) == (2, 0.6)
     assert torch.equal(fitted.best["weights"]["fc.weight"], weights[1])
     assert torch.equal(fitted.network.fc.weight, weights[2])
+
+
+def test_the_fast_probe_finds_a_linear_models_exact_robust_accuracy():
+    torch.manual_seed(0)
+    network, images = nn.Sequential(nn.Flatten(), nn.Linear(192, 3)), colour_images(60)
+    network[1].weight.data += 0.02 * torch.eye(3).repeat_interleave(64, 1)
+    pixels = torch.from_numpy(images.take(np.arange(60))).permute(0, 3, 1, 2).flatten(1) / 255
+    labels, (weight, bias) = torch.from_numpy(images.labels), network[1].parameters()
+    slopes, low, high = weight[labels, None] - weight, (pixels - 0.03).clamp(min=0), pixels + 0.03
+    least = torch.minimum(slopes * low[:, None], slopes * high[:, None]).sum(2) + bias[labels, None] - bias
+    exact = (least >= 0).all(1).float().mean().item()
+    found = Probe(images, Linf(0.03), attack="fast").measure(network, World(torch.device("cpu")))
+    assert 0 < found["robust_accuracy"] == pytest.approx(exact) and exact < found["standard_accuracy"]
+
+
+@pytest.mark.parametrize("keys", [{"epochs": 10**9}, {"epoch_size": 10**12}, {"epochs": 10**6, "epoch_size": 10**9}])
+def test_a_schedule_without_end_is_refused(keys):
+    with pytest.raises(RstError, match=r"less than or equal|limit of"):
+        validate(Schedule, keys)

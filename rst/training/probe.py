@@ -1,0 +1,103 @@
+"""Measuring a network on a set of images while it trains."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from rst._fast.forward import chunk_size, eval_forward
+from rst._runtime.world import World
+from rst.attacks import Ball, Network, Threat, frozen
+from rst.attacks.margin import MarginAttack
+from rst.attacks.noise import global_draw
+from rst.attacks.quick import quick_outcomes
+from rst.attacks.search import misclassified
+from rst.data import ImageSet
+from rst.data.batches import plain_batches
+
+_BATCH_SIZE = 256
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Labelled images on which a training is measured: under one run of PGD with `steps`, or the fast margin attack."""
+
+    images: ImageSet
+    threat: Threat
+    steps: int = 10
+    attack: Literal["pgd", "fast"] = "pgd"
+
+    def measure(self, network: nn.Module, world: World) -> dict[str, float]:
+        if self.attack == "fast":
+            standard, robust = accuracies(network, self.images, world, self._under_margin_attack)
+        else:
+            standard, robust = _means(
+                network, self.images, world, lambda *batch: quick_outcomes(network, *batch, self.threat, self.steps)
+            )
+        return {"standard_accuracy": standard, "robust_accuracy": robust}
+
+    def _under_margin_attack(self, network: Network, images: Tensor, labels: Tensor, chunk: int | None) -> list[Tensor]:
+        with torch.no_grad():
+            right = ~misclassified(network(images), labels)
+        return [right, right & margin_survivors(network, images, labels, self.threat, chunk)]
+
+
+def margin_survivors(
+    network: Network,
+    images: Tensor,
+    labels: Tensor,
+    threat: Threat,
+    chunk: int | None,
+    targets: int = MarginAttack.targets,
+) -> Tensor:
+    """Whether each image (N,) withstands the margin attack. Rotations and shifts get their grid instead."""
+    if isinstance(threat, Ball):
+        return ~MarginAttack(threat, targets, chunk).find_errors(network, images, labels).broken
+    return ~threat.find_errors(network, images, labels, global_draw(images), 1, chunk=chunk).broken
+
+
+def accuracies(
+    network: nn.Module,
+    images: ImageSet,
+    world: World,
+    survivors: Callable[[Network, Tensor, Tensor, int | None], list[Tensor]],
+) -> list[float]:
+    """The means of two tests. `survivors` gets the frozen network, a batch's images and labels, and a chunk size."""
+
+    def outcomes(pixels: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
+        pixels = pixels.to(next(network.parameters()).dtype)
+        with torch.autocast(pixels.device.type, enabled=False), frozen(network):
+            return torch.stack(survivors(eval_forward(network), pixels, labels, chunk_size(network, pixels)), 1)
+
+    return _means(network, images, world, outcomes)
+
+
+def _means(
+    network: nn.Module, images: ImageSet, world: World, outcomes: Callable[[Tensor, Tensor, Tensor], Tensor]
+) -> list[float]:
+    """Over all ranks. `outcomes` maps a batch's images, labels and row numbers to (N, 2)."""
+    if world.size > 1:
+        # Rank 0's running statistics are the ones that get saved.
+        for buffer in network.buffers():
+            dist.broadcast(buffer, 0)
+    rows, counts = np.arange(world.rank, len(images), world.size), np.zeros(2)
+    ids = torch.from_numpy(rows).to(world.device).split(_BATCH_SIZE)
+    with _cudnn_untimed():
+        for batch, part in zip(plain_batches(images, rows, _BATCH_SIZE, world.device), ids, strict=False):
+            counts += outcomes(batch.images, batch.labels, part).sum(0).tolist()
+    return (np.sum(world.gather(counts), 0) / len(images)).tolist()
+
+
+@contextmanager
+def _cudnn_untimed() -> Iterator[None]:
+    """An attack's batches shrink, and cuDNN would time its algorithms anew for every size."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before

@@ -1,0 +1,96 @@
+"""`fit` with what users bring: folders of other trainings, callbacks, and too little memory."""
+
+import pytest
+import torch
+from pytorch_lightning import Callback
+from torch import nn
+
+from rst.attacks import PGD, Linf
+from rst.config import Trainer
+from rst.errors import RstError
+from rst.objectives import Madry, Standard, Trades
+from rst.training import Probe, fit
+from tests.makers import colour_data, colour_images
+
+ON_CPU = {"accelerator": "cpu", "precision": "32-true"}
+
+
+def layers(hidden=4):
+    return nn.Sequential(nn.Flatten(), nn.Linear(192, hidden), nn.Linear(hidden, 3))
+
+
+def train(folder, kind=Trades, epsilon=0.03, hidden=4, data=None, trainer=ON_CPU, watch=None, **options):
+    objective = kind(layers(hidden), PGD.for_training(Linf(epsilon), 1), **options)
+    return fit(objective, data or colour_data(steps=2), folder=folder, trainer=Trainer(**trainer), watch=watch).network
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    return folder, train(folder)
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"kind": Madry}, "objective is Trades, not Madry"),
+        ({"beta": 3}, "objective.beta is 6.0, not 3"),
+        ({"epsilon": 0.1}, "is 0.03, not 0.1"),
+        ({"hidden": 5}, "network shapes"),
+        ({"data": colour_data(steps=2, epochs=2)}, "schedule.epochs is 1, not 2"),
+        ({"data": colour_data(steps=2, side=9)}, "labelled images"),
+    ],
+)
+def test_a_checkpoint_of_another_training_is_refused_and_kept(finished, change, said):
+    before = (finished[0] / "last.ckpt").read_bytes()
+    with pytest.raises(RstError, match=said):
+        train(finished[0], **change)
+    assert (finished[0] / "last.ckpt").read_bytes() == before
+
+
+def test_another_precision_or_watch_is_the_same_training(finished, capsys):
+    trainer = {"accelerator": "cpu", "precision": "bf16-mixed", "accumulate_grad_batches": 2}
+    again = train(finished[0], trainer=trainer, watch=Probe(colour_images(6), Linf(0.1)), beta=6)
+    assert torch.equal(again[1].weight, finished[1][1].weight) and "Warning" not in capsys.readouterr().out
+
+
+def test_edited_code_is_reported_and_an_annealed_argument_is_no_other_training(tmp_path, capsys):
+    for factor in (2, 3):
+
+        class Annealed(Trades):
+            FACTOR = factor
+
+            def on_train_batch_start(self, *_):
+                self.beta *= self.FACTOR
+
+        train(tmp_path, Annealed, beta=factor)
+    assert "before the code of Annealed changed" in capsys.readouterr().out
+
+
+class Halving(Callback):
+    def __init__(self, layer):
+        self.layer = layer
+
+    def on_train_epoch_end(self, trainer, module):
+        module.network[self.layer].bias.data.fill_(0.5)
+
+
+def test_callbacks_from_the_config_run_and_one_that_waits_for_epochs_is_told(tmp_path, capsys):
+    callbacks = [
+        {"_target_": f"{__name__}.Halving", "layer": 2},
+        {"_target_": "pytorch_lightning.callbacks.ModelCheckpoint", "every_n_train_steps": 1, "save_top_k": -1},
+    ]
+    network = train(tmp_path, trainer=ON_CPU | {"callbacks": callbacks})
+    assert network[2].bias.tolist() == [0.5] * 3 and len(list(tmp_path.rglob("*step=*.ckpt"))) == 2
+    assert "Halving has hooks for an epoch's end" in capsys.readouterr().out
+    with pytest.raises(RstError, match="Cannot make the callback"):
+        train(None, trainer=ON_CPU | {"callbacks": [{"_target_": f"{__name__}.Halving"}]})
+
+
+def test_running_out_of_memory_is_one_line_with_remedies():
+    class Hungry(Standard):
+        def losses(self, batch, perturbed):
+            raise torch.OutOfMemoryError("CUDA out of memory.\nAnd a page of advice")
+
+    with pytest.raises(RstError, match=r"^The GPU ran out of memory.*accumulate_grad_batches=2.*devices\.$"):
+        train(None, Hungry)
