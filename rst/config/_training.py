@@ -55,12 +55,6 @@ class Objective(Section):
     target: str | None = key(None, "the import path of your own Objective", alias="_target_")
     arguments: dict[str, Any] = key({}, "for your objective, as +objective.arguments.KEY=VALUE")
 
-    @model_validator(mode="after")
-    def _check_beta(self) -> "Objective":
-        if self.name == "pgd_at" and self.target is None and self.beta > 1:
-            raise ValueError(f"objective.beta={self.beta:g}: for pgd_at it is the robust term's share, from 0 to 1")
-        return self
-
 
 BATCH_KEYS = ("epochs", "epoch_size", "batch_size", "pool_fraction")
 """The keys of a schedule that say what the batches are. The others are the optimiser's."""

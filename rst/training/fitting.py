@@ -17,7 +17,6 @@ from rst import config
 from rst._runtime.hardware import pick_device
 from rst._runtime.storage import remove_partial_files
 from rst._runtime.world import World
-from rst.config._training import Guard as GuardKeys
 from rst.data import ImageDataModule
 from rst.data.batches import rows_per_rank
 from rst.errors import RstError
@@ -60,7 +59,7 @@ def fit(
     folder: Path | None = None,
     watch: Probe | None = None,
     validation: Probe | None = None,
-    guard: GuardKeys | None = None,
+    guard: config.Guard | None = None,
     trainer: config.Trainer | None = None,
     world: World | None = None,
     history: History | None = None,
@@ -76,7 +75,7 @@ def fit(
     the best epoch. Epochs shorter than `min_interval` examples are watched in groups. `description` says how to
     rebuild the network from a checkpoint.
     """
-    trainer, guard = trainer or config.Trainer(), guard or GuardKeys()
+    trainer, guard = trainer or config.Trainer(), guard or config.Guard()
     world = world or World(pick_device(trainer.accelerator, trainer.device_indices[0]))
     if trainer.processes != world.size:
         raise RstError("Several devices need the command python -m rst.train, which starts a process for each.")

@@ -14,11 +14,11 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
+from rst import config
 from rst._runtime.seeds import derive_seed, seed_torch
 from rst._runtime.world import World
 from rst.attacks import Network, Search, cross_entropy
 from rst.attacks.search import misclassified, traits
-from rst.config._training import Guard as GuardKeys
 from rst.data import ImageDataModule
 from rst.errors import RstError
 from rst.objectives import Objective
@@ -55,7 +55,7 @@ class GoBack(Exception):
         self.checkpoint = checkpoint
 
 
-def is_guarded(settings: GuardKeys, objective: Objective) -> bool:
+def is_guarded(settings: config.Guard, objective: Objective) -> bool:
     search = traits(objective.search if objective.attacks else None)
     if settings.enabled is True and objective.attacks and search.threat is None:
         raise RstError(f"guard.enabled=true needs a training attack with a threat, and {search.label} has none.")
@@ -67,7 +67,7 @@ class Guard(Callback):
 
     def __init__(
         self,
-        settings: GuardKeys,
+        settings: config.Guard,
         objective: Objective,
         data: ImageDataModule,
         history: History,

@@ -6,8 +6,7 @@ from pytorch_lightning.callbacks import LambdaCallback
 from torch import nn
 
 from rst.attacks import FGSM, PGD, GaussianNoise, Linf
-from rst.config import Trainer
-from rst.config._training import Guard
+from rst.config import Guard, Trainer
 from rst.errors import RstError
 from rst.objectives import Madry
 from rst.training import fit, guard
