@@ -1,10 +1,18 @@
-"""python -m rst.report runs=DIR: tables, figures and a page from a folder of runs."""
+"""Turn a folder of runs into a paper's tables and figures, and one page that shows them all.
+
+python -m rst.report runs=runs
+python -m rst.report runs=runs x=schedule.learning_rate
+python -m rst.report runs=runs/my_sweep out=paper/results
+python -m rst.report runs=runs logger=wandb dashboard=true
+"""
 
 from typing import Any
 
 from rst._cli import run
 from rst.config._report import ReportConfig
 from rst.config._schema import validate
+
+_MAX_NOTES = 20
 
 
 def job(values: dict[str, Any]) -> str:
@@ -14,11 +22,13 @@ def job(values: dict[str, Any]) -> str:
     config = validate(ReportConfig, values)
     if config.dashboard:
         dashboard.check_possible(config.logger.mode)
-    results = study.read_study(config.runs)
+    results = study.read_study(config.runs, config.x)
     out = config.out or config.runs / "report"
     page = files.write_files(results, out)
-    for note in results.notes:
+    for note in results.notes[:_MAX_NOTES]:
         print(note)
+    if results.notes[_MAX_NOTES:]:
+        print(f"The page has {len(results.notes) - _MAX_NOTES:,} more notes.")
     if results.warnings:
         print("Some runs gave warnings: read them on the page before you quote an accuracy.")
     print(f"{results.summary}\nOpen {page}")

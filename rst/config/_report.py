@@ -10,6 +10,7 @@ from rst.config._schema import Section, UserPath
 class ReportConfig(Section):
     runs: UserPath = key(..., "the folder of runs, searched at any depth")
     out: UserPath | None = key(None, "where the report goes; by default RUNS/report")
+    x: str | None = key(None, "the key to draw accuracy against; by default the one number that varies")
     logger: Logger = key(Logger(name="csv"), "W&B")
     dashboard: bool = key(False, "with logger=wandb: also save a W&B dashboard")
 

@@ -1,13 +1,12 @@
-"""A saved W&B view of a report's runs: accuracy against labels, the trade-off and training curves."""
+"""A saved W&B view of a report's runs: its figures, its tables and the training curves."""
 
 from importlib.util import find_spec
 from typing import Any
 
 from rst._runtime.tracking import resolve_mode
 from rst.errors import RstError, missing_extra
-from rst.results.charts import LABELS_AXIS, Chart
 from rst.results.study import Study
-from rst.results.wandb_log import LINE_FIELDS, LoggedRun, chart_title
+from rst.results.wandb_log import LINE_FIELDS, LoggedRun, image_key, line_charts
 
 _STEP = "trainer/global_step"
 _TRAINING_CURVES = (
@@ -52,30 +51,38 @@ def build(study: Study, logged: LoggedRun) -> Any:
     def scatter(title: str, x: str, y: str, **options: Any) -> Any:
         return panels.ScatterPlot(title=title, x=panels.SummaryMetric(x), y=panels.SummaryMetric(y), **options)
 
-    def lines(chart: Chart) -> Any:
-        return panels.CustomChart(
-            query={"summaryTable": {"tableKey": f"{chart.name}_table"}},
-            chart_name="wandb/line/v0",
-            chart_fields=dict(LINE_FIELDS),
-            chart_strings={"title": chart_title(chart)},
-        )
+    def shown(*roles: str) -> list[Any]:
+        """The report's charts: W&B's own line charts where it has one for the job, else the picture."""
+        found = []
+        for chart in (chart for chart in study.charts if chart.role in roles):
+            found += [
+                panels.CustomChart(
+                    query={"summaryTable": {"tableKey": f"{key}_table"}},
+                    chart_name="wandb/line/v0",
+                    chart_fields=dict(LINE_FIELDS),
+                    chart_strings={"title": title},
+                )
+                for key, (title, _) in line_charts(chart).items()
+            ] or [panels.MediaBrowser(media_keys=[image_key(chart)])]
+        return found
 
-    by_labels = [chart for chart in study.charts if chart.x_label == LABELS_AXIS]
-    tradeoffs = [f"images/{chart.name}" for chart in study.charts if chart.x_label != LABELS_AXIS]
+    each_run = [
+        scatter(f"{kind.capitalize()} accuracy of each run", "labelled", f"{kind}_accuracy", log_x=True)
+        for kind in ("standard", "robust")
+    ]
+    by_labels = shown("labels")
     sections = {
-        "Accuracy against number of labels": [
-            *(lines(chart) for chart in by_labels if not chart.is_difference),
-            scatter("Standard accuracy of each run", "labelled", "standard_accuracy", log_x=True),
-            scatter("Robust accuracy of each run", "labelled", "robust_accuracy", log_x=True),
-        ],
+        "Accuracy against the swept setting": shown("against"),
+        "Accuracy against number of labels": by_labels and by_labels + each_run,
         "The trade-off": [
             scatter("Robust against standard accuracy", "standard_accuracy", "robust_accuracy"),
-            *(panels.MediaBrowser(media_keys=[key]) for key in tradeoffs),
-            *(lines(chart) for chart in by_labels if chart.is_difference),
+            *shown("tradeoff", "difference"),
         ],
+        "Accuracy against the size of the threat": shown("radius"),
         "Training curves": [panels.LinePlot(title=metric, x=_STEP, y=[metric]) for metric in _TRAINING_CURVES],
-        "Tables": [panels.WeavePanelSummaryTable(table_name=name) for name in ("groups", "results")],
+        "Tables": [panels.WeavePanelSummaryTable(table_name=name) for name in ("accuracies", "groups", "results")],
     }
+    sections = {title: content for title, content in sections.items() if content}
     groups = sorted({run.origin.group for run in study.runs if run.origin})
     # W&B refuses a view's name that holds a symbol such as + or =.
     name = "".join(letter if letter.isalnum() or letter in "_-." else " " for letter in study.name)

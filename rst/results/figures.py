@@ -1,115 +1,231 @@
-"""Drawing a chart. No pyplot, so no display is needed and no global state is left."""
+"""Drawing a chart at the width of a paper's column. No pyplot, so no display is needed and no global state is left."""
 
 import io
 import math
 import textwrap
-from typing import Any
+import warnings
+from collections.abc import Sequence
+from itertools import product
 
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, NullLocator
 
-from rst.results.charts import LABELS_AXIS, Chart, Series
+from rst.results.charts import Axis, Chart, Plot, Point, Series
+from rst.results.looks import OTHERS, Look, key_of, looks_of
 
+WIDTH = 3.25
+"""In inches: a column of ICML or CVPR. Text is 7 to 8 points at this size, so the PDF needs no scaling."""
 _STYLE = {
     "text.parse_math": False,  # a $ in a name is a dollar
-    "font.size": 9,
+    "font.size": 8,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
+    "legend.fontsize": 7,
+    "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
     "pdf.fonttype": 42,  # conferences refuse Type 3 fonts
 }
-# Okabe and Ito's, which colour-blind readers can tell apart.
-_COLOURS = ("#555555", "#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_MARKERS = "os^DvP"
-_DASHES = ("-", "--", "-.", ":")
+_LETTERS_IN_A_LINE = 48  # of 7-point text, across the axes
+_MAX_NOTES = 16
 
 
 def render(chart: Chart) -> dict[str, bytes]:
     """The chart's files, by extension."""
-    with matplotlib.style.context(["default", _STYLE]):
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # A letter that the font lacks is drawn as a box; the page and the tables have the whole name.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = draw(chart)
         files = {}
         for extension, metadata in (("png", None), ("pdf", {"CreationDate": None})):
             content = io.BytesIO()
-            figure.savefig(content, format=extension, dpi=160, bbox_inches="tight", metadata=metadata)
+            figure.savefig(content, format=extension, dpi=300, metadata=metadata)
             files[extension] = content.getvalue()
     return files
 
 
 def draw(chart: Chart) -> Figure:
-    figure = Figure(figsize=(6, 3.9))
-    axes = figure.add_subplot()
-    axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
-    axes.set_title(f"{chart.title}\n{textwrap.fill(chart.panel.title, 70)}", fontsize=10)
-    axes.grid(alpha=0.25, linewidth=0.5)
-    if chart.is_difference:
-        axes.axhline(0, color="black", linewidth=0.8)
-    counts = sorted({point.labelled for series in chart.series for point in series.points})
-    if chart.x_label == LABELS_AXIS:
-        _label_axis(axes, counts)
-    handles = [_draw_series(axes, series, _look(chart, series), counts) for series in chart.series]
-    labels = [textwrap.fill(series.label, 80) for series in chart.series]
-    legend = axes.legend(
-        handles,
-        ["-"] * len(labels),
-        loc="upper center",
-        bbox_to_anchor=(0.5, -0.15),
-        ncols=2 if max(map(len, labels)) < 40 else 1,
-        handlelength=3,
-        frameon=False,
-    )
+    """The layout is worked out here, in inches. Matplotlib's own would draw everything a second time."""
+    looks, entries = looks_of(chart)
+    handles = [_handle(series, look) for series, _, look in entries]
+    labels = [_wrapped(label, _LETTERS_IN_A_LINE, lines=3) for _, label, _ in entries]
+    if any(series.shape == "published" for series in chart.plots[0].series):
+        handles.append(Line2D([], [], color="#555555", marker="*", markersize=7, linestyle="none"))
+        labels.append("published")
+    columns = max(1, min(3, 62 // (max(map(len, labels), default=1) + 9)))
+    legend_lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
+    each = 2.0 if len(chart.plots) == 1 else 1.25
+    y_labels = [_wrapped(plot.y_label, int(each * 16), lines=3) for plot in chart.plots]
+    ticks, slanted = _ticks(chart.axis)
+    left = 0.36 + 0.13 * max(label.count("\n") + 1 for label in y_labels)
+    bottom = 0.46 + 0.145 * legend_lines + (0.5 if slanted else 0)
+    gap, top = 0.14, 0.08
+    height = bottom + len(chart.plots) * (each + gap) - gap + top
+
+    figure = Figure(figsize=(WIDTH, height))
+    margins = {"left": left / WIDTH, "right": 0.97, "bottom": bottom / height, "top": 1 - top / height}
+    column = figure.subplots(len(chart.plots), sharex=True, squeeze=False, gridspec_kw=margins | {"hspace": gap / each})
+    for (axes,), plot, y_label in zip(column, chart.plots, y_labels, strict=True):
+        axes.set_ylabel(y_label)
+        axes.yaxis.set_label_coords(-0.33 / (0.97 * WIDTH - left), 0.5)
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.grid(alpha=0.25, linewidth=0.5)
+        _draw_plot(axes, chart, plot, looks)
+    _set_x_axis(column[-1][0], chart.axis, ticks, slanted)
+    if chart.role == "tradeoff":
+        _annotate(column[0][0], chart.plots[0].series, looks)
+    options = {
+        "handlelength": 2.4,
+        "handletextpad": 0.5,
+        "columnspacing": 1.2,
+        "labelspacing": 0.35,
+        "borderaxespad": 0,
+    }
+    legend = figure.legend(handles, ["-"] * len(labels), loc="lower center", ncols=columns, frameon=False, **options)
     # Set afterwards: matplotlib before 3.10 drops a label that starts with an underscore.
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)
     return figure
 
 
-def _label_axis(axes: Axes, counts: list[int]) -> None:
-    axes.set_xscale("log")
-    ticks = counts[:1]
-    for count in counts[1:]:
-        if math.log(count / ticks[-1]) > 0.1 * math.log(counts[-1] / counts[0]):  # room for its text
-            ticks.append(count)
-    axes.set_xticks(ticks, [f"{count:,}" for count in ticks])
-    axes.minorticks_off()
+def _wrapped(text: str, width: int, lines: int) -> str:
+    return textwrap.fill(text, width, max_lines=lines, placeholder="…")
 
 
-def _look(chart: Chart, series: Series) -> dict[str, Any]:
-    """A method keeps its colour in every figure of a panel; with one method, the threats get the colours."""
-    methods = list(dict.fromkeys([*chart.panel.methods, *(other.method for other in chart.series)]))
-    method, threat = methods.index(series.method), chart.panel.threats.index(series.threat)
-    hue = method if len({other.method for other in chart.series}) > 1 else method + threat
-    shape = threat + method // len(_COLOURS)
-    return {
-        "color": _COLOURS[hue % len(_COLOURS)],
-        "marker": "*" if series.published else _MARKERS[shape % len(_MARKERS)],
-        "linestyle": _DASHES[threat % len(_DASHES)] if len(series.points) > 1 else "none",
-    }
+def _ticks(axis: Axis) -> tuple[dict[float, str], bool]:
+    """Those of the axis's values that have room for their text, and whether the text must be slanted."""
+    values = sorted(axis.ticks)
+    if len(values) < 2:
+        return axis.ticks, False
+    slanted = axis.of_names and len(values) * (max(map(len, axis.ticks.values())) + 1) > _LETTERS_IN_A_LINE - 6
+    texts = {value: text if len(text) <= 16 else f"…{text[-15:]}" for value, text in axis.ticks.items()}
+    place = math.log if axis.log else float
+    span, kept = place(values[-1]) - place(values[0]), values[:1]
+    for value in values[1:]:
+        letters = 3 if slanted else (len(texts[value]) + len(texts[kept[-1]])) / 2 + 2.5
+        if (place(value) - place(kept[-1])) / span >= letters / _LETTERS_IN_A_LINE or axis.of_names > slanted:
+            kept.append(value)
+    return {value: texts[value] for value in kept}, slanted
 
 
-def _draw_series(axes: Axes, series: Series, look: dict[str, Any], counts: list[int]) -> Line2D:
-    colour, points = look["color"], series.points
-    xs = [point.x.mean if point.x else point.labelled for point in points]
-    axes.plot(xs, [point.y.mean for point in points], color=colour, linestyle=look["linestyle"], linewidth=1.4)
-    if points[0].x is None:
-        spreads = [math.nan if point.y.spread is None else point.y.spread for point in points]
-        low = [point.y.mean - spread for point, spread in zip(points, spreads, strict=True)]
-        high = [point.y.mean + spread for point, spread in zip(points, spreads, strict=True)]
-        axes.fill_between(xs, low, high, color=colour, alpha=0.15, linewidth=0)
-    for x, point in zip(xs, points, strict=True):
-        by_labels = point.x and len(counts) > 1
-        size = 3.5 + 5 * counts.index(point.labelled) / (len(counts) - 1) if by_labels else 5
-        axes.errorbar(
-            x,
-            point.y.mean,
-            yerr=point.y.spread,
-            xerr=point.x.spread if point.x else None,
-            color=colour,
-            marker=look["marker"],
-            markersize=9 if series.published else size,
-            markerfacecolor=colour if series.published or point.y.seeds > 1 else "white",
-            elinewidth=0.7,
-        )
-    return Line2D([], [], markersize=9 if series.published else 5, linewidth=1.4, **look)
+def _set_x_axis(axes: Axes, axis: Axis, ticks: dict[float, str], slanted: bool) -> None:
+    axes.set_xlabel(_wrapped(axis.label, _LETTERS_IN_A_LINE - 6, lines=1))
+    if axis.log:
+        axes.set_xscale("log")
+    if ticks:
+        slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+        axes.set_xticks(list(ticks), list(ticks.values()), **slant)
+        axes.xaxis.set_minor_locator(NullLocator())
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    if axis.of_names:
+        axes.set_xlim(-0.5, len(axis.ticks) - 0.5)
+
+
+def _draw_plot(axes: Axes, chart: Chart, plot: Plot, looks: dict[tuple[str, str], Look]) -> None:
+    axes.margins(*((0.1, 0.1) if chart.role == "tradeoff" else (0.05, 0.08)))
+    if chart.role == "difference":
+        axes.axhline(0, color="black", linewidth=0.6)
+    by_method = {method: look for (method, _), look in reversed(looks.items())}
+    order = {key: at for at, key in enumerate(looks)}
+    for series in plot.series:
+        if series.shape == "published":
+            [point] = series.points
+            axes.plot(point.x, point.y.mean, "*", color=by_method[series.method].colour, markersize=8)
+        else:
+            # Series that share a name's place on the axis stand side by side.
+            shift = 0.5 * ((order[key_of(series)] + 0.5) / len(order) - 0.5) if series.shape == "dots" else 0
+            _draw_series(axes, series, looks[key_of(series)], shift)
+
+
+def _draw_series(axes: Axes, series: Series, look: Look, shift: float) -> None:
+    colour, points = look.colour, series.points
+    layer = 2 if look.colour != OTHERS else 1.6
+    line = {"color": colour, "linestyle": look.dash, "linewidth": 0.5 if look.thin else 1.1, "zorder": layer}
+    if series.shape == "level":
+        [level, *_] = (point.y for point in points)
+        axes.axhline(level.mean, **line)
+        if level.spread and not look.thin:
+            axes.axhspan(level.mean - level.spread, level.mean + level.spread, color=colour, alpha=0.12, linewidth=0)
+        return
+    if series.shape == "trace":
+        marker = "." if len(points) == 1 else ""
+        axes.plot(*_coordinates(points), **line | {"linewidth": 0.8}, marker=marker, alpha=0.9)
+        return
+    if series.shape == "front":
+        axes.plot(*_coordinates(points), look.marker, color=colour, markersize=2.5, markeredgewidth=0, alpha=0.4)
+        points = pareto_front(points)
+    xs, ys = _coordinates(points, shift)
+    if look.thin:
+        marker = "." if len(points) == 1 or series.shape == "dots" else ""
+        axes.plot(xs, ys, **line | ({"linestyle": "none"} if marker else {}), marker=marker, markersize=3, alpha=0.7)
+        return
+    if series.shape != "dots":
+        axes.plot(xs, ys, **line)
+    spreads = [math.nan if point.y.spread is None else point.y.spread for point in points]
+    low, high = ([y + sign * spread for y, spread in zip(ys, spreads, strict=True)] for sign in (-1, 1))
+    is_curve = series.shape == "line" and all(point.x_spread is None for point in points) and len(points) > 1
+    if is_curve:
+        axes.fill_between(xs, low, high, color=colour, alpha=0.13, linewidth=0)
+    if len(points) > 2 * _MAX_NOTES:
+        return
+    axes.vlines(xs, low, high, color=colour, linewidth=0.6, alpha=0.7)
+    if wide := [point for point in points if point.x_spread]:
+        ends = ([point.x + sign * (point.x_spread or 0) for point in wide] for sign in (-1, 1))
+        axes.hlines([point.y.mean for point in wide], *ends, color=colour, linewidth=0.6, alpha=0.7)
+    faces = [colour if point.y.seeds > 1 else "white" for point in points]
+    axes.scatter(xs, ys, s=11, marker=look.marker, facecolors=faces, edgecolors=colour, linewidths=0.8, zorder=3)
+
+
+def _coordinates(points: Sequence[Point], shift: float = 0) -> tuple[list[float], list[float]]:
+    return [point.x + shift for point in points], [point.y.mean for point in points]
+
+
+def pareto_front(points: Sequence[Point]) -> list[Point]:
+    """The points that no other beats on both axes, from right to left."""
+    front: list[Point] = []
+    for point in sorted(points, key=lambda point: (-point.x, -point.y.mean)):
+        if not front or point.y.mean > front[-1].y.mean:
+            front.append(point)
+    return front
+
+
+def _annotate(axes: Axes, all_series: list[Series], looks: dict[tuple[str, str], Look]) -> None:
+    """Write each point's setting at the corner of it that is furthest from other points and texts."""
+    noted = [(point, looks[key_of(series)]) for series in all_series for point in series.points if point.note]
+    if len(noted) > _MAX_NOTES or any(len(point.note) > 30 for point, _ in noted):
+        return
+    axes.autoscale_view()
+    in_points = 72 / axes.figure.dpi
+    frame = axes.bbox.extents * in_points
+
+    def place(point: Point) -> tuple[float, float]:
+        x, y = axes.transData.transform((point.x, point.y.mean)) * in_points
+        return x, y
+
+    taken = [(*place(point), 2.0) for series in all_series for point in series.points]
+    for point, look in noted:
+        (x, y), half = place(point), 1.75 * len(point.note)
+
+        def room(corner: tuple[int, int], x: float = x, y: float = y, half: float = half) -> float:
+            centre = x + corner[0] * (half + 3), y + corner[1] * 6
+            inside = frame[0] <= centre[0] - half and centre[0] + half <= frame[2] + 5
+            gaps = (max(abs(centre[0] - u) - half - width, abs(centre[1] - v) - 6) for u, v, width in taken)
+            return min(gaps) if inside else -math.inf
+
+        right, up = max(product((1, -1), repeat=2), key=lambda corner: room((corner[0], corner[1])))
+        taken.append((x + right * (half + 3), y + up * 6, half))
+        where = {"xytext": (3 * right, 6 * up), "textcoords": "offset points", "ha": "left" if right > 0 else "right"}
+        axes.annotate(point.note, (point.x, point.y.mean), **where, va="center", fontsize=6, color=look.colour)
+
+
+def _handle(series: Series, look: Look) -> Line2D:
+    marker = "" if series.shape in ("trace", "level") else look.marker
+    lone = series.shape == "dots" or (len(series.points) == 1 and marker)
+    return Line2D(
+        [], [], color=look.colour, marker=marker, markersize=3.3, linestyle="none" if lone else look.dash, linewidth=1.1
+    )

@@ -1,14 +1,15 @@
 """Writing a report's folder. It replaces an earlier report there, and touches no other file."""
 
+from itertools import count
 from pathlib import Path
 
 from rst._runtime.storage import read_json, write_bytes, write_json
 from rst.errors import RstError
+from rst.results.exports import figure_rows, point_rows, run_rows
 from rst.results.figures import render
-from rst.results.markup import markdown_text, to_csv, to_latex, to_markdown
+from rst.results.markup import latex_figure, markdown_text, to_csv, to_latex, to_markdown
 from rst.results.page import page
 from rst.results.study import Study
-from rst.results.tables import chart_records, run_records
 
 _MANIFEST = ".report-files.json"
 
@@ -38,12 +39,14 @@ def _contents(study: Study) -> dict[str, bytes]:
     images = {f"{chart.name}.{kind}": content for chart in study.charts for kind, content in render(chart).items()}
     tables = study.tables
     texts = {
-        "results.csv": to_csv(run_records(study.runs)),
+        "results.csv": to_csv(run_rows(study.runs)),
+        "tables.csv": to_csv(figure_rows(study.comparisons)),
         "tables.md": "\n".join([*map(to_markdown, tables), *_markdown_notes(study)]),
-        "tables.tex": "\n".join([r"% Needs \usepackage{booktabs,graphicx,longtable}.", *map(to_latex, tables)]),
+        "tables.tex": "\n".join([r"% Needs \usepackage{booktabs,graphicx}.", *map(to_latex, tables, count(1))]),
     }
-    if study.charts:
-        texts["figures.csv"] = to_csv([record for chart in study.charts for record in chart_records(chart)])
+    if points := [row for chart in study.charts for row in point_rows(chart)]:
+        texts["figures.csv"] = to_csv(points)
+        texts["figures.tex"] = "\n".join([r"% Needs \usepackage{graphicx}.", *map(latex_figure, study.charts)])
     texts["index.html"] = page(study, {chart.name: images[f"{chart.name}.png"] for chart in study.charts})
     return images | {name: text.encode(errors="replace") for name, text in texts.items()}
 

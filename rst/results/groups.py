@@ -1,60 +1,75 @@
-"""Which runs are averaged, and which stand side by side.
+"""A *group* is the models that differ only in the seed. Only a group is averaged."""
 
-A *group* is the runs that differ only in the seed. A *panel* is the groups that may be compared: they share data,
-network, kind of threat, evaluation and budget. Within it a group has a method, a size of threat and a subsample.
-"""
-
-import statistics
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
+from rst.results.estimates import Estimate
+from rst.results.measures import Measure, ThreatLabel, threat_of
+from rst.results.names import capitalised, method_name, network_name, trains_robustly
 from rst.results.runs import Origin, Record
-from rst.results.settings import Settings, hashable, model_text, partition, shown, threat_text, told_apart, value_of
-
-_THREAT_SIZE = ("threat.epsilon", "threat.max_angle", "threat.max_shift")
-
-
-@dataclass(frozen=True)
-class Estimate:
-    mean: float
-    spread: float | None  # the sample standard deviation; one seed has none
-    seeds: int
-
-    @classmethod
-    def of(cls, values: Iterable[float]) -> "Estimate":
-        sample = list(values)
-        return cls(statistics.fmean(sample), statistics.stdev(sample) if len(sample) > 1 else None, len(sample))
-
-    def __str__(self) -> str:
-        mean = f"{round(self.mean, 2) + 0.0:.2f}"  # adding zero turns -0.00 into 0.00
-        return mean if self.spread is None else f"{mean} ± {self.spread:.2f}"
+from rst.results.settings import Settings, completed, hashable, partition, value_of
+from rst.results.students import Score, Student
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    origin: Origin
-    settings: Settings
-    runs: dict[int, Record]  # by seed
+    students: list[Student]  # in order of seed
 
     def __getitem__(self, key: str) -> Any:
         return value_of(self.settings, key)
 
     @property
-    def first(self) -> Record:
-        return next(iter(self.runs.values()))
+    def first(self) -> Student:
+        return self.students[0]
 
     @property
-    def standard(self) -> Estimate:
-        return Estimate.of(100 * run.standard for run in self.runs.values())
+    def origin(self) -> Origin | None:
+        return self.first.origin
+
+    @cached_property
+    def training(self) -> Record | None:
+        """One of its trainings, if possible one that is new enough to carry names."""
+        trainings = [student.training for student in self.students if student.training]
+        return max(trainings, key=lambda record: record.report.method is not None, default=None)
+
+    @cached_property
+    def settings(self) -> Settings:
+        """Those that apply to its training; none if that is not among the runs."""
+        return completed(self.first.settings) if self.training else {}
+
+    @cached_property
+    def name(self) -> str:
+        if self.training:
+            return method_name(self.training)
+        if self.origin:
+            method = capitalised(self.origin.method) if self.origin.method and not self.origin.pool else None
+            return method or self.origin.experiment
+        return self.file.name or self.first.first.name
 
     @property
-    def robust(self) -> Estimate:
-        return Estimate.of(100 * run.robust for run in self.runs.values())
+    def file(self) -> PurePath:
+        checkpoint = self.first.records[0].report.checkpoint
+        return PurePath(checkpoint.path if checkpoint else "")
+
+    @cached_property
+    def network(self) -> str:
+        return network_name(self.training) if self.training else ""
+
+    @cached_property
+    def threat(self) -> ThreatLabel | None:
+        return threat_of(self.training) if self.training else None
 
     @property
-    def threat(self) -> str:
-        return threat_text(self.settings)
+    def labelled(self) -> int | None:
+        return self.origin.labelled if self.origin else None
+
+    @property
+    def pool(self) -> int | None:
+        return self.origin.pool if self.origin else None
 
     @property
     def uses_pool(self) -> bool:
@@ -62,95 +77,48 @@ class Group:
 
     @property
     def trains_robustly(self) -> bool:
-        return self["objective.name"] != "standard" or self["objective._target_"] is not None
+        return trains_robustly(self.settings)
 
     @property
-    def conditions(self) -> Settings:
-        """What the groups of a panel share."""
-        shared = {key: value for key, value in self.settings.items() if _is_condition(key)}
-        return shared | {"budget": self.origin.budget, "test_images": self.first.standard_examples}
+    def selects(self) -> bool:
+        return any(student.selects for student in self.students)
 
-    @property
-    def recipe(self) -> Settings:
-        """What makes the method, whatever the experiment is called."""
-        axes = ("data.subsample", *_THREAT_SIZE)
-        return {key: value for key, value in self.settings.items() if not _is_condition(key) and key not in axes}
+    @cached_property
+    def by_seed(self) -> dict[int, Student]:
+        return {student.origin.seed: student for student in self.students if student.origin}
 
+    @cached_property
+    def kept(self) -> dict[Measure, Estimate]:
+        """Accuracies in % of the models that the runs kept."""
+        return _averaged(student.kept for student in self.students)
 
-def _is_condition(key: str) -> bool:
-    # Standard training normalises its input and the robust methods do not, as in the paper.
-    varies = key in ("data.subsample", "model.normalize", *_THREAT_SIZE)
-    return key.startswith(("data.", "model.", "threat.", "evaluation.")) and not varies
-
-
-@dataclass(frozen=True)
-class Panel:
-    title: str
-    methods: dict[str, list[Group]]  # by label; the groups in order of threat, then of labels
-
-    @property
-    def groups(self) -> list[Group]:
-        return [group for groups in self.methods.values() for group in groups]
-
-    @property
-    def threats(self) -> list[str]:
-        return list(dict.fromkeys(group.threat for group in sorted(self.groups, key=_position)))
-
-    def label(self, group: Group) -> str:
-        return next(label for label, groups in self.methods.items() if group in groups)
+    @cached_property
+    def last(self) -> dict[Measure, Estimate]:
+        return _averaged(student.last for student in self.students)
 
 
-def arrange(runs: list[Record]) -> list[Panel]:
-    """The training runs, in groups and panels."""
-    trained = [(run.origin, run) for run in runs if run.origin and run.report.kind == "train"]
-    trained.sort(key=lambda pair: pair[0].seed)
-    groups = [
-        Group(part[0][0], part[0][1].settings, {origin.seed: run for origin, run in part})
-        for part in partition(trained, lambda pair: pair[0].group)
-    ]
-    groups.sort(key=lambda group: (group.uses_pool, group.trains_robustly, group.origin.experiment, _position(group)))
-    parts = partition(groups, lambda group: hashable(group.conditions))
-    titles = told_apart([(_title(part[0]), part[0].conditions) for part in parts])
-    panels = [Panel(title, _methods(part)) for title, part in zip(titles, parts, strict=True)]
-    return sorted(panels, key=lambda panel: panel.title)
+def _averaged(all_scores: Iterable[dict[Measure, Score]]) -> dict[Measure, Estimate]:
+    samples = defaultdict(list)
+    for scores in all_scores:
+        for measure, score in scores.items():
+            samples[measure].append(100 * score.accuracy)
+    return {measure: Estimate.of(sample) for measure, sample in samples.items()}
 
 
-def _position(group: Group) -> tuple[float, ...]:
-    return (*(group[key] or 0 for key in _THREAT_SIZE), -group["data.subsample"])
+def group_students(students: list[Student]) -> list[Group]:
+    groups = []
+    for part in partition(sorted(students, key=_seed), _group_key):
+        # Two checkpoints of one training are not two seeds.
+        distinct_seeds = len(set(map(_seed, part))) == len(part)
+        groups += [Group(part)] if distinct_seeds else [Group([student]) for student in part]
+    return groups
 
 
-def _title(group: Group) -> str:
-    threat = {"linf": "ℓ∞", "l2": "ℓ2"}.get(group["threat.name"], group["threat.name"])
-    return f"{group['data.name']}, {model_text(group.settings)}, {threat}, budget {group.origin.budget}"
+def _seed(student: Student) -> int:
+    return student.origin.seed if student.origin else 0
 
 
-def _methods(groups: list[Group]) -> dict[str, list[Group]]:
-    parts = partition(groups, lambda group: hashable(group.recipe))
-    labels = told_apart([(part[0].origin.experiment, part[0].recipe) for part in parts])
-    return {label: sorted(part, key=_position) for label, part in zip(labels, parts, strict=True)}
-
-
-def gaps(panel: Panel) -> list[str]:
-    """What each method lacks of the threats, subsamples and seeds that the others in its panel have."""
-    notes = []
-    for threat in panel.threats:
-        peers = [group for group in panel.groups if group.threat == threat]
-        seeds = {seed for group in peers for seed in group.runs}
-        factors = sorted({group["data.subsample"] for group in peers})
-        for label, groups in panel.methods.items():
-            have = {group["data.subsample"]: set(group.runs) for group in groups if group.threat == threat}
-            if groups[0].uses_pool and groups[0]["pool.name"] == "heldout":
-                have.setdefault(1, seeds)  # with all labels in use there is no such pool
-            lacking = [(factor, tuple(sorted(seeds - have.get(factor, set())))) for factor in factors]
-            holes = [
-                f"seed={listed(part[0][1])} at data.subsample={listed(factor for factor, _ in part)}"
-                for part in partition(lacking, lambda pair: pair[1])
-                if part[0][1]
-            ]
-            if holes:
-                notes.append(f"Missing: {label} lacks {' and '.join(holes)} ({panel.title}; {threat}).")
-    return notes
-
-
-def listed(values: Iterable[float]) -> str:
-    return ",".join(map(shown, values))
+def _group_key(student: Student) -> Hashable:
+    training = hashable(student.settings) if student.training else student.origin.group if student.origin else student
+    # The best and the last epoch of a training are separate students where they could not be joined to it.
+    return training, student.other_test_set, bool(student.kept)

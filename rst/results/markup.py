@@ -5,12 +5,16 @@ import html
 import io
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
+from rst.results.charts import Chart
 from rst.results.tables import Table
 
-_LONGEST_FLOAT = 40  # rows that fit on a page
+_ROWS_ON_A_PAGE = 34
+_PAGES_IN_WAITING = 8  # LaTeX stops with an error when too many floats wait for a place
 _SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{"
+_GREEK = "alpha beta gamma delta eta theta kappa lambda mu rho sigma tau phi omega"
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     # After a row's end, LaTeX would read [ or * as an option of \\.
@@ -18,6 +22,8 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
     | {"±": r"$\pm$", "ε": r"$\varepsilon$", "°": r"$^\circ$", "ℓ": r"$\ell$", "∞": r"$\infty$"}
+    | {"∪": r"$\cup$", "×": r"$\times$", "–": r"\textendash{}", "…": r"\dots{}"}
+    | {letter: f"$\\{name}$" for letter, name in zip("αβγδηθκλμρστφω", _GREEK.split(), strict=True)}
 )
 
 
@@ -44,46 +50,74 @@ def markdown_text(text: str) -> str:
     return html.escape(re.sub(r"([\\`*_\[\]|$~#])", r"\\\1", _one_line(text)), quote=False)
 
 
-def to_markdown(table: Table) -> str:
-    def line(cells: list[str]) -> str:
-        return f"| {' | '.join(cells)} |"
+def _cells(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+    """The rows' cells, escaped. `bold` has {} where a bold cell's text goes."""
+    return [
+        [
+            bold.replace("{}", escape(cell), 1) if (at, column) in table.bold else escape(cell)
+            for column, cell in enumerate(row)
+        ]
+        for at, row in enumerate(table.rows)
+    ]
 
+
+def to_markdown(table: Table) -> str:
     rule = ["---" if column in table.text_columns else "---:" for column in range(len(table.header))]
-    rows = [line([markdown_text(cell) for cell in row]) for row in (table.header, *table.rows)]
-    body = "\n".join([rows[0], line(rule), *rows[1:]])
+    rows = [list(map(markdown_text, table.header)), rule, *_cells(table, markdown_text, "**{}**")]
+    body = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     return f"## {markdown_text(table.title)}\n\n{body}\n\n{markdown_text(table.caption)}\n"
 
 
 def latex_text(text: str) -> str:
     escaped = re.sub(r"-(?=-)", "-{}", _one_line(text).translate(_LATEX))
-    return escaped.replace(r"$\ell$$\infty$", r"$\ell_\infty$").replace(r"$\ell$2", r"$\ell_2$")
+    return re.sub(r"\$\\ell\$(?:\$(\\infty)\$|([12]))", lambda norm: rf"$\ell_{norm[1] or norm[2]}$", escaped)
 
 
-def to_latex(table: Table) -> str:
-    def line(row: list[str]) -> str:
-        cells = [latex_text(cell) for cell in row]
+def to_latex(table: Table, number: int) -> str:
+    """A float that shrinks to the line's width, labelled tab:results-NUMBER. A long table becomes one for each page."""
+
+    def line(cells: list[str]) -> str:
         signed = [cell if at in table.text_columns else re.sub("^-", "$-$", cell) for at, cell in enumerate(cells)]
         return " & ".join(signed) + r" \\"
 
     columns = "".join("l" if column in table.text_columns else "r" for column in range(len(table.header)))
-    caption = rf"\caption{{{latex_text(f'{table.title}. {table.caption}')}}}"
-    head = [r"\toprule", line(table.header), r"\midrule"]
-    body = [*map(line, table.rows), r"\bottomrule"]
-    if len(table.rows) > _LONGEST_FLOAT:
-        start = [rf"\begin{{longtable}}{{{columns}}}", caption + r" \\", *head, r"\endfirsthead", *head, r"\endhead"]
-        return "\n".join([*start, *body, r"\end{longtable}", ""])
-    start = [r"\begin{table}[htbp]", r"\centering", caption, _SHRINK_TO_FIT + rf"\begin{{tabular}}{{{columns}}}"]
-    return "\n".join([*start, *head, *body, r"\end{tabular}}", r"\end{table}", ""])
+    head = [_SHRINK_TO_FIT + rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(list(map(latex_text, table.header)))]
+    rows = _cells(table, latex_text, r"\textbf{\boldmath {}}")
+    lines = []
+    for page, start in enumerate(range(0, len(rows), _ROWS_ON_A_PAGE), 1):
+        text = f"{table.title}, continued." if start else f"{table.title}. {table.caption}"
+        label = "" if start else rf"\label{{tab:results-{number}}}"
+        lines += [
+            r"\begin{table}[htbp]",
+            r"\centering",
+            rf"\caption{{{latex_text(text)}}}{label}",
+            r"\smallskip",
+            *head,
+        ]
+        for at, row in enumerate(rows[start : start + _ROWS_ON_A_PAGE], start):
+            lines += [r"\midrule", line(row)] if at == start or at in table.rules else [line(row)]
+        lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
+        lines += [r"\clearpage"] if page % _PAGES_IN_WAITING == 0 else []
+    return "\n".join([*lines, ""])
+
+
+def latex_figure(chart: Chart) -> str:
+    caption = latex_text(f"{chart.title} ({chart.comparison.panel.title}). {chart.caption}")
+    picture = _SHRINK_TO_FIT + rf"\includegraphics{{{chart.name}.pdf}}}}"
+    lines = [r"\begin{figure}[htbp]", r"\centering", picture, rf"\caption{{{caption}}}\label{{fig:{chart.name}}}"]
+    return "\n".join([*lines, r"\end{figure}", ""])
 
 
 def to_html(table: Table) -> str:
-    def line(row: list[str], tag: str) -> str:
-        kinds = ("text" if column in table.text_columns else "number" for column in range(len(row)))
-        cells = (f'<{tag} class="{kind}">{html.escape(cell)}</{tag}>' for kind, cell in zip(kinds, row, strict=True))
-        return f"<tr>{''.join(cells)}</tr>"
+    def line(cells: list[str], tag: str, starts_block: bool = False) -> str:
+        kinds = ("text" if column in table.text_columns else "number" for column in range(len(cells)))
+        content = "".join(f'<{tag} class="{kind}">{cell}</{tag}>' for kind, cell in zip(kinds, cells, strict=True))
+        return f'<tr class="block">{content}</tr>' if starts_block else f"<tr>{content}</tr>"
 
-    body = "\n".join(line(row, "td") for row in table.rows)
+    rows = _cells(table, html.escape, "<strong>{}</strong>")
+    head = line(list(map(html.escape, table.header)), "th")
+    body = "\n".join(line(row, "td", at in table.rules) for at, row in enumerate(rows))
     return (
-        f'<div class="scroll"><table>\n<thead>{line(table.header, "th")}</thead>\n<tbody>\n{body}\n</tbody>\n'
+        f'<div class="scroll"><table>\n<thead>{head}</thead>\n<tbody>\n{body}\n</tbody>\n'
         f'</table></div>\n<p class="caption">{html.escape(table.caption)}</p>'
     )

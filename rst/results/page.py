@@ -5,27 +5,31 @@ from html import escape
 
 from rst.results.charts import Chart
 from rst.results.markup import to_html
-from rst.results.study import Study
-from rst.results.tables import Table, accuracy_tables, chart_table, evaluation_table, run_table
+from rst.results.settings import listed
+from rst.results.study import Part, Study
+from rst.results.tables import difference_table
 
 _STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #1b1b1b; background: #fff; max-width: 74rem; margin: 2rem auto;
+body { font: 15px/1.45 system-ui, sans-serif; color: #1b1b1b; background: #fff; max-width: 78rem; margin: 2rem auto;
        padding: 0 1rem; overflow-wrap: break-word }
-h2 { margin-top: 2.5rem; border-bottom: 1px solid #ccc }
-h3 { font-size: 1rem; margin-bottom: .4rem }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .2rem .7rem; border-bottom: 1px solid #e4e4e4 }
-th { border-bottom-color: #555 }
+h2 { margin: 2.5rem 0 .5rem; border-bottom: 1px solid #ccc }
+h3 { font-size: 1rem; margin: 0 0 .4rem }
+table { border-collapse: separate; border-spacing: 0; font-variant-numeric: tabular-nums }
+th, td { padding: .2rem .8rem; border-bottom: 1px solid #e8e8e8 }
+th { position: sticky; top: 0; background: #fff; border-bottom-color: #555; vertical-align: bottom }
+tr.block td { border-top: 1px solid #777 }
+tbody tr:hover { background: #f3f7fb }
 .text { text-align: left }
 .number { text-align: right }
 td.number { white-space: nowrap }
-.scroll { overflow-x: auto }
-.caption, figcaption { color: #555; font-size: .87rem; margin: .4rem 0 }
+.scroll { overflow: auto; max-height: 42rem }
+.caption, figcaption { color: #555; font-size: .87rem; margin: .4rem 0; max-width: 60rem }
 .notes { background: #fff7e6; border-left: 4px solid #e69f00; padding: .5rem 1rem; margin: 1rem 0 }
-.figures { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(30rem, 100%), 1fr)); gap: 2rem;
-           margin-top: 2rem }
+.notes ul { max-height: 14rem; overflow: auto }
+.figures { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(23rem, 100%), 1fr)); gap: 2.2rem;
+           margin: 2rem 0 }
 figure { margin: 0 }
-img { max-width: 100% }
+img { width: 100%; max-width: 28rem }
 summary { cursor: pointer }
 """
 
@@ -36,13 +40,9 @@ def page(study: Study, images: dict[str, bytes]) -> str:
     parts = [f"<h1>{title}</h1>", f"<p>{escape(study.summary)}</p>"]
     parts += _notes("Missing or left out", study.notes, start_open=True)
     parts += _notes("Warnings from the runs", study.warnings, start_open=False)
-    for panel in study.panels:
-        parts.append(f"<h2>{escape(panel.title)}</h2>")
-        for threat, table in zip(panel.threats, accuracy_tables(panel), strict=True):
-            parts += [f"<h3>{escape(threat)}</h3>", to_html(table)]
-        figures = [_figure(chart, images[chart.name]) for chart in study.charts if chart.panel is panel]
-        parts += ['<div class="figures">', *figures, "</div>"]
-    parts += [_section(table) for table in (evaluation_table(study.runs), run_table(study.runs)) if table.rows]
+    for part in study.parts:
+        parts += _panel(part, images)
+    parts += ["<h2>Runs</h2>", _folded("Each folder's own figures", to_html(study.run_table))]
     head = [
         '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -58,13 +58,29 @@ def _notes(heading: str, notes: list[str], *, start_open: bool) -> list[str]:
     return [start, *(f"<li>{escape(note)}</li>" for note in notes), "</ul></details>"]
 
 
+def _panel(part: Part, images: dict[str, bytes]) -> list[str]:
+    html = [f"<h2>{escape(part.panel.title)}</h2>"]
+    if keys := part.panel.all_varied:
+        hint = "" if any(chart.role == "against" for chart in part.charts) else " x=KEY draws accuracy against one."
+        html.append(f'<p class="caption">The sweep varies {escape(listed(keys, 12))}.{hint}</p>')
+    html += [*map(to_html, part.tables), _figures(part.charts, images)]
+    if part.further_charts:
+        html.append(_folded("Further figures", _figures(part.further_charts, images)))
+    return html
+
+
+def _figures(charts: list[Chart], images: dict[str, bytes]) -> str:
+    return "\n".join(['<div class="figures">', *(_figure(chart, images[chart.name]) for chart in charts), "</div>"])
+
+
 def _figure(chart: Chart, png: bytes) -> str:
-    numbers = f"<details><summary>Numbers</summary>{to_html(chart_table(chart))}</details>"
+    numbers = _folded("Numbers", to_html(difference_table(chart))) if chart.role == "difference" else ""
     return (
-        f'<figure><img alt="{escape(chart.title)}" src="data:image/png;base64,{b64encode(png).decode()}">\n'
-        f"<figcaption>{escape(chart.caption)}{numbers if chart.is_difference else ''}</figcaption></figure>"
+        f"<figure><h3>{escape(chart.title)}</h3>\n"
+        f'<img alt="{escape(chart.title)}" src="data:image/png;base64,{b64encode(png).decode()}">\n'
+        f"<figcaption>{escape(chart.caption)} <code>{escape(chart.name)}.pdf</code>{numbers}</figcaption></figure>"
     )
 
 
-def _section(table: Table) -> str:
-    return f"<h2>{escape(table.title)}</h2>\n{to_html(table)}"
+def _folded(summary: str, html: str) -> str:
+    return f"<details><summary>{summary}</summary>\n{html}</details>"

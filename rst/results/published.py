@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from rst.results.groups import Group
-from rst.results.settings import Settings, differing
+from rst.results.runs import Record
+from rst.results.settings import Settings, hashable, value_of
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ PUBLISHED = (
     Published("Table 3", "92.69", "77.87", _WRN_40_2 | _linf(2) | _PGD_AT),
     Published("Table 3", "95.15", "83.50", _WRN_40_2 | _linf(2) | _RST),
 )
+_BY_SETTINGS = {hashable(entry.settings): entry for entry in PUBLISHED}
 
 # Counts stand in for the digests and for evaluation.examples.
 _FREE = (
@@ -82,16 +83,19 @@ _FREE = (
 _PAPER_STEP_SIZES = {"attack.step_size": 0.007, "evaluation.step_size": 0.01}
 
 
-def published_for(group: Group) -> Published | None:
-    """The paper's figures for this group, if it ran with the paper's settings and data."""
-    counts = (group.origin.labelled, group.origin.pool, group.first.report.examples)
-    if group["data.name"] != "cifar10" or counts != (50_000, 500_000 if group.uses_pool else 0, 10_000):
+def published_for(record: Record) -> Published | None:
+    """The paper's figures for this training run, if it ran with the paper's settings and data."""
+    origin, settings = record.origin, record.settings
+    if not record.is_training or origin is None or value_of(settings, "data.name") != "cifar10":
         return None
-    ours = {key: value for key, value in group.settings.items() if key not in _FREE and value is not None}
+    pool = 0 if value_of(settings, "pool.role") == "unused" else 500_000
+    if (origin.labelled, origin.pool, record.report.examples) != (50_000, pool, 10_000):
+        return None
+    ours = {key: value for key, value in settings.items() if key not in _FREE and value is not None}
     for key, size in _PAPER_STEP_SIZES.items():
         if ours.get(key) == size:
             del ours[key]
     for key in ("objective.lambda_natural", "objective.lambda_robust"):
         if ours.get(key) == "auto":
             ours[key] = 0.9  # min(0.9, p) with all labels
-    return next((entry for entry in PUBLISHED if not differing(ours, entry.settings)), None)
+    return _BY_SETTINGS.get(hashable(ours))

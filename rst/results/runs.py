@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from rst._runtime.storage import read_json
 from rst.config._schema import flatten
 from rst.errors import RstError
-from rst.results.settings import Settings, hashable
+from rst.results.settings import Settings, hashable, plain
 
 MAX_RUNS = 10_000
 Accuracy = Annotated[float, Field(ge=0, le=1)]
@@ -27,6 +27,10 @@ class Origin(BaseModel):
     seed: int
     labelled: Annotated[int, Field(ge=1)]
     pool: int
+    student: str | None = None
+    method: str | None = None
+    weights: str = "chosen"
+    """Which of its models was evaluated: the one that the run kept, or `last` where that is another."""
 
 
 class _WeightsFile(BaseModel):
@@ -39,18 +43,41 @@ class _Axes(BaseModel):
 
     subsample: float = Field(1, alias="data.subsample", strict=True)
     epsilon: float | None = Field(None, alias="threat.epsilon", strict=True)
-    steps: int = Field(1, alias="evaluation.steps", strict=True)
-    restarts: int = Field(1, alias="evaluation.restarts", strict=True)
+    max_angle: float | None = Field(None, alias="threat.max_angle", strict=True)
+    max_shift: float | None = Field(None, alias="threat.max_shift", strict=True)
+    threat: str = Field("", alias="threat.name")
+    objective: str = Field("", alias="objective.name")
+    beta: float = Field(0, alias="objective.beta", strict=True)
 
 
-class Report(BaseModel):
+class Accuracies(BaseModel):
+    standard_accuracy: Accuracy | None
+    """None where there were no clean images, as under `evaluation=corruptions`."""
+    robust_accuracy: Accuracy
+    standard_accuracy_all: Accuracy | None = None
+
+
+class _Selection(BaseModel):
+    last: Accuracies | None = None
+
+
+class CurvePoint(BaseModel):
+    accuracy: Accuracy
+    examples: int | None = None
+    epsilon: FiniteFloat | None = None
+    scale: FiniteFloat | None = None
+
+
+class _Corruptions(BaseModel):
+    missing: list[str] = []
+
+
+class StoredReport(Accuracies):
     """What this package reads of a report.json, whichever command wrote it."""
 
     kind: Literal["train", "evaluate"]
-    standard_accuracy: Accuracy
-    robust_accuracy: Accuracy
-    examples: int
-    standard_accuracy_all: Accuracy | None = None
+    measure: Literal["attacked", "certified", "corruptions"] = "attacked"
+    examples: Annotated[int, Field(ge=1)]
     examples_all: int | None = None
     standard_interval: tuple[float, float] | None = None
     robust_interval: tuple[float, float] | None = None
@@ -64,13 +91,23 @@ class Report(BaseModel):
     outside_data: str | None = None
     warnings: list[str] = []
     checkpoint: _WeightsFile | None = None
+    test_digest: str | None = None
+    method: str | None = None
+    network: str | None = None
+    code: dict[str, str] = {}
+    guard: dict[str, Any] | None = None
+    selection: _Selection | None = None
+    curve: list[CurvePoint] = []
+    corruptions: _Corruptions | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
+    """One finished folder of `rst.train` or `rst.evaluate`."""
+
     folder: Path
     place: str  # the folder, from the one that was searched
-    report: Report
+    report: StoredReport
     origin: Origin | None  # None for an evaluation of someone else's model
     settings: Settings  # less the seed
 
@@ -79,25 +116,24 @@ class Record:
         return self.place.rpartition("/")[2]
 
     @property
-    def standard(self) -> float:
-        """Clean accuracy on the whole test set, which is less noisy than on the attacked draw."""
-        whole = self.report.standard_accuracy_all
-        return self.report.standard_accuracy if whole is None else whole
+    def is_training(self) -> bool:
+        return self.report.kind == "train"
 
     @property
-    def standard_examples(self) -> int:
-        whole = None if self.report.standard_accuracy_all is None else self.report.examples_all
-        return whole or self.report.examples
-
-    @property
-    def robust(self) -> float:
-        return self.report.robust_accuracy
+    def accuracies(self) -> tuple[float | None, float]:
+        return standard_of(self.report), self.report.robust_accuracy
 
     @property
     def identity(self) -> Hashable:
         if self.report.checkpoint and self.report.kind == "evaluate":
             return self.report.checkpoint.digest, hashable(self.settings)
-        return self.origin.identity if self.origin else self.place
+        return (self.origin.identity, plain(self.report.code)) if self.origin else self.place
+
+
+def standard_of(accuracies: Accuracies) -> float | None:
+    """Clean accuracy on the whole test set where that was measured, since it is less noisy than on the draw."""
+    whole = accuracies.standard_accuracy_all
+    return accuracies.standard_accuracy if whole is None else whole
 
 
 def find_runs(root: Path) -> tuple[list[Record], list[str]]:
@@ -121,7 +157,7 @@ def find_runs(root: Path) -> tuple[list[Record], list[str]]:
             continue
         first = runs.setdefault(run.identity, run)
         if first is not run:
-            same = (first.standard, first.robust) == (run.standard, run.robust)
+            same = first.accuracies == run.accuracies
             what = "is a copy of" if same else "has other accuracies but the settings and seed of"
             notes.append(f"Counted once: {place} {what} {first.place}, and is left out.")
     return list(runs.values()), notes
@@ -144,9 +180,10 @@ def _read_run(folder: Path, place: str) -> Record:
     path = folder / "report.json"
     content = read_json(path, newest_format=1)
     try:
-        report = Report.model_validate(content)
+        report = StoredReport.model_validate(content)
         settings = _settings(report)
         _Axes.model_validate(settings)
+        _Axes.model_validate(report.settings)
         origin = content if report.kind == "train" else content.get("run")
         return Record(folder, place, report, Origin.model_validate(origin) if origin else None, settings)
     except ValidationError as error:
@@ -155,7 +192,7 @@ def _read_run(folder: Path, place: str) -> Record:
         raise RstError(f"{path} is no report of rst.train or rst.evaluate ({key}: {fault['msg'].lower()}).") from None
 
 
-def _settings(report: Report) -> Settings:
+def _settings(report: StoredReport) -> Settings:
     settings = {key: value for key, value in report.settings.items() if key != "seed"}
     if report.kind == "train":
         return settings

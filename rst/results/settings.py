@@ -1,22 +1,49 @@
-"""Comparing and naming the flat, dotted settings that runs record."""
+"""Comparing, ordering and printing the flat, dotted settings that runs record."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 from rst.config import TrainConfig
-from rst.config._schema import flatten
+from rst.config._keys import IF_TAKEN, Affects, declaration, declared_keys
+from rst.config._schema import flat_values
 
 Settings = Mapping[str, Any]
 T = TypeVar("T")
 
 # A run that is older than a key behaved as the key's default does.
-_DEFAULTS = flatten(TrainConfig.model_validate({}).model_dump(mode="json", by_alias=True))
+DEFAULTS = flat_values(TrainConfig())
+_KEYS = {each.name: each for each in declared_keys(TrainConfig)}
 
 
 def value_of(settings: Settings, key: str) -> Any:
-    return settings.get(key, _DEFAULTS.get(key))
+    return settings.get(key, DEFAULTS.get(key))
+
+
+@cache
+def affects(key: str) -> Affects:
+    return declaration(_KEYS, key).affects
+
+
+def completed(settings: Settings) -> Settings:
+    """With the defaults of the keys that are younger than the run, so that an absent key is one that does not apply."""
+    return {**_younger_keys(frozenset(settings)), **settings}
+
+
+@cache
+def _younger_keys(recorded: frozenset[str]) -> Settings:
+    # A recorded key shows that its conditions held. IF_TAKEN is the exception, since it differs from key to key.
+    held = {condition for name in recorded & _KEYS.keys() for condition in _KEYS[name].conditions} - {IF_TAKEN}
+    return {
+        name: default
+        for name, default in DEFAULTS.items()
+        if name not in recorded
+        and affects(name) in ("teacher", "student")
+        and held.issuperset(declaration(_KEYS, name).conditions)
+    }
 
 
 def differing(*all_settings: Settings) -> list[str]:
@@ -25,13 +52,27 @@ def differing(*all_settings: Settings) -> list[str]:
     return [key for key in keys if any(value_of(one, key) != value_of(all_settings[0], key) for one in all_settings)]
 
 
+def plain(value: Any) -> Hashable:
+    return json.dumps(value, sort_keys=True, ensure_ascii=False) if isinstance(value, list | dict) else value
+
+
 def hashable(settings: Settings) -> Hashable:
     """Equal exactly for settings that do not differ."""
-    changed = {key: settings[key] for key in differing(settings, {})}
-    return frozenset(
-        (key, json.dumps(value, sort_keys=True) if isinstance(value, list | dict) else value)
-        for key, value in changed.items()
-    )
+    return frozenset((key, plain(value)) for key, value in settings.items() if value != DEFAULTS.get(key))
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def in_order(value: Any) -> tuple[Any, ...]:
+    """A sort key for any value: unset, then numbers by size, then text with WRN-28-4 before WRN-28-10."""
+    if value is None:
+        return (0,)
+    if is_number(value):
+        return (1, value)
+    pieces = re.split(r"(\d+(?:\.\d+)?)", shown(value))
+    return (2, *(float(piece) if at % 2 else piece for at, piece in enumerate(pieces)))
 
 
 def partition(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -40,6 +81,13 @@ def partition(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]
     for item in items:
         parts[key(item)].append(item)
     return list(parts.values())
+
+
+def spread_out(items: Sequence[T], most: int) -> list[T]:
+    """At most `most` evenly spaced items. The last is always among them, and so is the first if there is room."""
+    if len(items) <= most or most < 2:
+        return list(items[-most:])
+    return [items[round(at * (len(items) - 1) / (most - 1))] for at in range(most)]
 
 
 def told_apart(named: Sequence[tuple[str, Settings]]) -> list[str]:
@@ -65,28 +113,11 @@ def shown(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False).removesuffix(".0")
 
 
-def model_text(settings: Settings) -> str:
-    size = (shown(value_of(settings, f"model.{key}")) for key in ("depth", "width"))
-    return str(value_of(settings, "model._target_") or "WRN-{}-{}".format(*size))
-
-
-def threat_text(settings: Settings) -> str:
-    name, epsilon, angle, shift = (
-        value_of(settings, f"threat.{key}") for key in ("name", "epsilon", "max_angle", "max_shift")
-    )
-    if name == "spatial":
-        return f"rotations to {shown(angle)}° and shifts to {shown(shift)}"
-    levels = round(epsilon * 255, 2)
-    radius = f"{levels:g}/255" if name == "linf" and epsilon and levels / 255 == epsilon else shown(epsilon)
-    return f"{'ℓ∞' if name == 'linf' else 'ℓ2'} ε = {radius}"
-
-
-def attack_text(settings: Settings) -> str:
-    suite, steps, restarts = (value_of(settings, f"evaluation.{key}") for key in ("suite", "steps", "restarts"))
-    if suite == "pgd":
-        return f"PGD with {counted(steps, 'step')} and {counted(restarts, 'restart')}"
-    return {"grid": "the grid", "apgd": "APGD", "autoattack": "AutoAttack"}.get(suite, str(suite))
-
-
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(texts: Iterable[str], most: int = 6, separator: str = ", ") -> str:
+    """The first few, and how many more there are."""
+    texts = list(texts)
+    return separator.join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")

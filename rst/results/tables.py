@@ -1,15 +1,22 @@
 """The tables, as plain text cells that `markup` then escapes."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from rst.results.charts import Chart, measured_on
-from rst.results.groups import Estimate, Group, Panel
-from rst.results.published import published_for
-from rst.results.runs import Record
-from rst.results.settings import attack_text, hashable, partition, shown, threat_text, told_apart
+from rst.results import varying
+from rst.results.charts import Chart, Comparison
+from rst.results.columns import Column, explanations
+from rst.results.estimates import LEVEL, Estimate, clear_winner
+from rst.results.groups import Group
+from rst.results.measures import robust_measure
+from rst.results.names import heading
+from rst.results.panels import Panel, block_of
+from rst.results.published import Published, published_for
+from rst.results.runs import Record, standard_of
+from rst.results.settings import counted, listed, partition
 
 _SPREAD = "mean ± sample standard deviation over seeds."
+_MAX_COLUMNS = 8  # of figures; more go into a further table
 
 
 @dataclass(frozen=True)
@@ -18,157 +25,162 @@ class Table:
     caption: str
     header: list[str]
     rows: list[list[str]]
-    text_columns: tuple[int, ...] = (0,)  # the others hold numbers
+    text_columns: frozenset[int] = frozenset({0})  # the others hold numbers
+    bold: set[tuple[int, int]] = field(default_factory=set)  # (row, column)
+    rules: set[int] = field(default_factory=set)  # the rows that start a new block
 
 
-def accuracy_tables(panel: Panel) -> list[Table]:
-    """One for each size of threat: a row for each method and number of labels."""
-    return [
-        _accuracy_table(panel, threat, [group for group in panel.groups if group.threat == threat])
-        for threat in panel.threats
-    ]
+class _Figures(NamedTuple):
+    heading: str
+    column: Column
+    estimates: dict[Group, Estimate]
 
 
-def _accuracy_table(panel: Panel, threat: str, groups: list[Group]) -> Table:
-    groups = sorted(groups, key=lambda group: -group["data.subsample"])
-    header = ["Method", "Labels", "Pool", "Seeds", "Standard", "Robust"]
-    caption = " ".join([f"Accuracy in %: {_SPREAD}", *measured_on(groups[0])])
+def accuracy_tables(comparison: Comparison) -> list[Table]:
+    """A row for each group: its method, the settings that vary, and each figure that was measured of it."""
+    panel, columns = comparison.panel, comparison.columns
+    starts = range(0, len(columns), _MAX_COLUMNS)
+    return [_accuracy_table(panel, columns[start : start + _MAX_COLUMNS], continued=start > 0) for start in starts]
+
+
+def _accuracy_table(panel: Panel, columns: list[Column], *, continued: bool) -> Table:
+    figures = [each for column in columns for each in _best_and_last(column)]
+    measured = {group for each in figures for group in each.estimates}
+    groups = sorted(measured, key=panel.position.__getitem__)
+    text = {"Method" if groups[0].origin else "Model": [panel.row_name(group) for group in groups]}
+    numeric = set()
+    for key in panel.columns:
+        text[varying.column_heading(groups, key)] = varying.column_cells(groups, key)
+        numeric |= {len(text) - 1} if varying.is_numeric(groups, key) else set()
+    cells = dict(text)
+    if any(group.origin for group in groups):
+        cells["Seeds"] = [str(len(group.students)) for group in groups]
+    header = [*cells, *(each.heading for each in figures)]
     rows = [
-        [
-            panel.label(group),
-            *(f"{count:,}" for count in (group.origin.labelled, group.origin.pool, len(group.runs))),
-            str(group.standard),
-            str(group.robust),
-        ]
-        for group in groups
+        [*start, *(_cell(each.estimates.get(group), group) for each in figures)]
+        for group, *start in zip(groups, *cells.values(), strict=True)
     ]
-    published = [published_for(group) for group in groups]
-    if any(published):
+    blocks = partition(range(len(groups)), lambda row: block_of(groups[row]))
+    bold = {
+        (row, len(cells) + at)
+        for at, each in enumerate(figures)
+        for block in blocks
+        if (row := _winner(each, {row: groups[row] for row in block})) is not None
+    }
+    text_columns = set(range(len(text))) - numeric
+    caption = _caption(panel, groups, figures, has_bold=bool(bold), has_blocks=len(blocks) > 1)
+    if not continued and any(published := [_published(group) for group in groups]):
         header += ["Published standard", "Published robust", "Source"]
+        text_columns.add(len(header) - 1)
         caption += (
             " Published figures are those of Raghunathan et al. (2020), not measured here;"
             " a cited one is another paper's run."
         )
-        for row, entry in zip(rows, published, strict=True):
-            row += [entry.standard, entry.robust, entry.source] if entry else ["", "", ""]
-    outside = {(panel.label(group), text) for group in groups if (text := group.first.report.outside_data)}
-    caption += "".join(f" {label} uses outside data: {text.rstrip('.')}." for label, text in sorted(outside))
-    return Table(f"{panel.title}; {threat}", caption, header, rows, text_columns=(0, 8))
+        for cells_of_row, entry in zip(rows, published, strict=True):
+            cells_of_row += [entry.standard, entry.robust, entry.source] if entry else ["", "", ""]
+    rules = {block[0] for block in blocks[1:]} if len(blocks) < len(groups) else set()
+    title = panel.title + (" (further figures)" if continued else "")
+    return Table(title, caption, header, rows, frozenset(text_columns), bold, rules)
 
 
-def chart_table(chart: Chart) -> Table:
+def _best_and_last(column: Column) -> list[_Figures]:
+    """Two columns where some runs kept their best epoch and their last was measured too. The others kept their last."""
+    kept, last = column.kept, column.last
+    if not last:
+        return [_Figures(column.heading, column, kept)]
+    best = {group: figure for group, figure in kept.items() if group.selects}
+    last |= {group: figure for group, figure in kept.items() if not group.selects}
+    both = [_Figures(f"{column.heading}, best", column, best), _Figures(f"{column.heading}, last", column, last)]
+    return [each for each in both if each.estimates]
+
+
+def _cell(estimate: Estimate | None, group: Group) -> str:
+    if estimate is None:
+        return varying.ABSENT
+    return str(estimate) + (f" ({counted(estimate.seeds, 'seed')})" if estimate.seeds < len(group.students) else "")
+
+
+def _winner(figures: _Figures, block: dict[int, Group]) -> int | None:
+    rows = [row for row, group in block.items() if group in figures.estimates]
+    at = clear_winner([figures.estimates[block[row]] for row in rows], 100 / figures.column.measure.images)
+    return None if at is None else rows[at]
+
+
+def _published(group: Group) -> Published | None:
+    entries = (published_for(record) for student in group.students for record in student.records)
+    return next(filter(None, entries), None)
+
+
+def _caption(panel: Panel, groups: list[Group], figures: list[_Figures], *, has_bold: bool, has_blocks: bool) -> str:
+    several_seeds = any(len(group.students) > 1 for group in groups)
+    sentences = [f"Accuracy in %: {_SPREAD}" if several_seeds else "Accuracy in %."]
+    shared = [
+        f"{values.pop():,} {noun}"
+        for noun, key in (("labels", "labels"), ("images in the pool", "pool"))
+        if len(values := {varying.raw(group, key) for group in groups} - {None}) == 1
+    ]
+    shared += [f"for {panel.threats[0].label}"] if len(panel.threats) == 1 else []
+    if shared and groups[0].training:
+        sentences.append(f"Trained with {', '.join(shared)}.")
+    sentences.append(explanations(list(dict.fromkeys(each.column for each in figures))))
+    if any(group.selects for group in groups):
+        sentences.append(
+            "Best is the epoch that a validation set chose. A column that says neither best nor last has the best "
+            "epoch of the runs that chose one."
+            if any(each.heading == each.column.heading for each in figures)
+            else "Best is the epoch that a validation set chose."
+        )
+    if has_bold:
+        among = "of its block" if has_blocks else "of its column"
+        sentences.append(f"Bold: above every other figure {among} by Welch's t-test at the {LEVEL:.0%} level.")
+    if hidden := [heading(key) for key in panel.between_methods if key not in panel.columns]:
+        sentences.append(f"The methods also differ in {listed(hidden)}.")
+    if rescued := [_named(panel, group) for group in groups if _collapsed(group)]:
+        sentences.append(
+            f"The guard against catastrophic overfitting stepped in for {listed(rescued, separator='; ')}, "
+            "so their training was not as the settings say throughout."
+        )
+    records = ((panel.method_of[group], each.first) for group in groups for each in group.students)
+    outside = sorted({(name, text) for name, record in records if (text := record.report.outside_data)})
+    for part in partition(outside, lambda pair: pair[1]):
+        sentences.append(f"Outside data in {listed(name for name, _ in part)}: {part[0][1].rstrip('.')}.")
+    return " ".join(sentences)
+
+
+def _collapsed(group: Group) -> bool:
+    return any((student.first.report.guard or {}).get("collapses") for student in group.students)
+
+
+def _named(panel: Panel, group: Group) -> str:
+    return ", ".join(filter(None, (panel.method_of[group], panel.variant(group))))
+
+
+def difference_table(chart: Chart) -> Table:
+    [plot] = chart.plots
     rows = [
-        [series.method, series.threat, f"{point.labelled:,}", str(point.y.seeds), str(point.y)]
-        for series in chart.series
+        [series.label, f"{point.x:,}", str(point.y.seeds), str(point.y)]
+        for series in plot.series
         for point in series.points
     ]
-    header = ["Method", "Threat", "Labels", "Seeds", "Difference"]
-    return Table(f"{chart.title} ({chart.panel.title})", f"{chart.y_label}: {_SPREAD}", header, rows, (0, 1))
+    title = f"{chart.title} ({chart.comparison.panel.title})"
+    return Table(title, f"{plot.y_label}: {_SPREAD}", ["Method", "Labels", "Seeds", "Difference"], rows)
 
 
-def evaluation_table(runs: list[Record]) -> Table:
-    """The runs of rst.evaluate. Only the seeds of one training group, measured in one way, are averaged."""
-    parts = []
-    evaluations = [run for run in runs if run.report.kind == "evaluate"]
-    for part in partition(evaluations, lambda run: (run.origin.group if run.origin else run, hashable(run.settings))):
-        # Two checkpoints of one training are not two seeds.
-        distinct_seeds = len({run.origin.seed for run in part if run.origin}) == len(part)
-        parts += [part] if distinct_seeds else [[run] for run in part]
-    rows = [
-        [
-            ", ".join(run.name for run in part),
-            _model_of(part[0]),
-            shown(part[0].settings.get("data.name", "")),
-            threat_text(part[0].settings),
-            attack,
-            f"{part[0].report.examples:,}",
-            str(len(part)),
-            str(Estimate.of(100 * run.report.standard_accuracy for run in part)),
-            str(Estimate.of(100 * run.robust for run in part)),
-        ]
-        for part, attack in zip(parts, _attack_labels([part[0] for part in parts]), strict=True)
-    ]
-    header = ["Runs", "Model", "Data", "Threat", "Attack", "Images", "Seeds", "Standard", "Robust"]
-    caption = f"Accuracy in % on the attacked images: {_SPREAD}"
-    return Table("Evaluations of saved models", caption, header, rows, (0, 1, 2, 3, 4))
-
-
-def _attack_labels(runs: list[Record]) -> list[str]:
-    """The attacks' names, told apart where two rows would otherwise look alike."""
-    labels: dict[Record, str] = {}
-    for part in partition(runs, lambda run: (_model_of(run), threat_text(run.settings), run.report.examples)):
-        labels |= dict(zip(part, told_apart([(attack_text(run.settings), run.settings) for run in part]), strict=True))
-    return [labels[run] for run in runs]
-
-
-def _model_of(run: Record) -> str:
-    if run.origin:
-        return f"{run.origin.experiment}, {run.origin.labelled:,} labels, budget {run.origin.budget}"
-    return run.report.checkpoint.path if run.report.checkpoint else ""
-
-
-def run_table(runs: list[Record]) -> Table:
-    rows = [
-        [
-            run.place,
-            run.origin.experiment,
-            f"{run.origin.labelled:,}",
-            str(run.origin.seed),
-            f"{100 * run.standard:.2f}",
-            f"{100 * run.robust:.2f}",
-        ]
-        for run in runs
-        if run.origin and run.report.kind == "train"
-    ]
-    header = ["Run", "Experiment", "Labels", "Seed", "Standard", "Robust"]
-    hardware = "; ".join(sorted({run.report.hardware for run in runs} - {""}))
-    return Table("Training runs", f"Accuracy in %. Hardware: {hardware or 'not recorded'}.", header, rows, (0, 1))
-
-
-def run_records(runs: list[Record]) -> list[dict[str, Any]]:
-    """A row for each run, with every setting: results.csv."""
-    keys = sorted({key for run in runs for key in run.settings})
-    records = [_run_record(run) for run in runs]
-    return [
-        record | {key: run.settings.get(key) for key in keys if key not in record}
-        for run, record in zip(runs, records, strict=True)
-    ]
-
-
-def _run_record(run: Record) -> dict[str, Any]:
-    report = run.report
-    record: dict[str, Any] = {"name": run.name, "folder": run.place, "kind": report.kind, "sweep": report.sweep}
-    for key in ("experiment", "budget", "seed", "labelled", "pool"):
-        record[key] = getattr(run.origin, key, None)
-    for key in ("standard_accuracy", "robust_accuracy", "examples", "standard_accuracy_all", "examples_all"):
-        record[key] = getattr(report, key)
-    for key, interval in (("standard", report.standard_interval), ("robust", report.robust_interval)):
-        record[f"{key}_low"], record[f"{key}_high"] = interval or (None, None)
-    for key in ("teacher_accuracy", "images_per_second", "hardware", "outside_data"):
-        record[key] = getattr(report, key)
-    return record | {
-        "warnings": " ".join(report.warnings),
-        "checkpoint": report.checkpoint.path if report.checkpoint else None,
-        "identity": getattr(run.origin, "identity", None),
-        "group": getattr(run.origin, "group", None),
-    }
-
-
-def chart_records(chart: Chart) -> list[dict[str, Any]]:
-    """A row for each of our points: figures.csv."""
-    return [
-        {
-            "figure": chart.name,
-            "panel": chart.panel.title,
-            "series": series.label,
-            "labelled": point.labelled,
-            "seeds": point.y.seeds,
-            "x": point.x.mean if point.x else point.labelled,
-            "x_spread": point.x.spread if point.x else None,
-            "y": point.y.mean,
-            "y_spread": point.y.spread,
-        }
-        for series in chart.series
-        if not series.published
-        for point in series.points
-    ]
+def run_table(records: list[Record]) -> Table:
+    """Each folder's own figures."""
+    rows = []
+    for record in records:
+        measure, standard = robust_measure(record), standard_of(record.report)
+        rows.append(
+            [
+                record.place,
+                str(record.origin.seed) if record.origin else varying.ABSENT,
+                varying.ABSENT if standard is None else f"{100 * standard:.2f}",
+                f"{measure.name}, {measure.threat.label}" if measure.threat else measure.name,
+                f"{measure.images:,}",
+                f"{100 * record.report.robust_accuracy:.2f}",
+            ]
+        )
+    header = ["Run", "Seed", "Standard", "Evaluation", "Images", "Accuracy"]
+    hardware = listed(sorted({record.report.hardware for record in records} - {""}), separator="; ")
+    return Table("Runs", f"Accuracy in %. Hardware: {hardware or 'not recorded'}.", header, rows, frozenset({0, 3}))

@@ -7,12 +7,13 @@ from typing import Any
 from rst._runtime.tracking import wandb_run
 from rst.config import Logger
 from rst.errors import RstError
-from rst.results.charts import LABELS_AXIS, Chart
-from rst.results.curves import CURVES, read_curve
-from rst.results.settings import shown
+from rst.results.charts import Chart
+from rst.results.curves import logs_of, read_metrics
+from rst.results.exports import Row, figure_rows, group_rows, point_rows, run_rows
+from rst.results.settings import shown, spread_out
 from rst.results.study import Study
-from rst.results.tables import chart_records, run_records
 
+_CURVES = ("watch/standard_accuracy", "watch/robust_accuracy", "train/loss")
 _MAX_ROWS = 10_000  # W&B cuts a run's table here
 LINE_FIELDS: dict[str, Any] = {"x": "x", "y": "y", "stroke": "series"}
 
@@ -29,7 +30,7 @@ def log_study(study: Study, out: Path, logger: Logger) -> LoggedRun:
     """`out` holds the report's files."""
     import wandb
 
-    sweeps = {run.report.sweep for run in study.runs if run.report.kind == "train"}
+    sweeps = {run.report.sweep for run in study.runs if run.is_training}
     group = logger.group or (sweeps.pop() if len(sweeps) == 1 else None)
     options = {"project": logger.project, "entity": logger.entity, "group": group, "job_type": "report"}
     try:
@@ -40,61 +41,68 @@ def log_study(study: Study, out: Path, logger: Logger) -> LoggedRun:
         raise RstError(f"W&B refused the report: {' '.join(str(error).split())}\nIts files are in {out}.") from error
 
 
-def chart_title(chart: Chart) -> str:
-    return f"{chart.y_label} against {chart.x_label.lower()}: {chart.panel.title}"
+def line_charts(chart: Chart) -> dict[str, tuple[str, list[Row]]]:
+    """The title and points of a W&B line chart for each of the plots, by the key that it is logged under."""
+    if chart.role in ("tradeoff", "training") or chart.axis.of_names:
+        return {}
+    rows = [row for row in point_rows(chart) if row["x"] is not None]
+    # W&B reads a dot in a key as nesting.
+    name = chart.name.replace(".", "_")
+    return {
+        f"{name}_{at}" if len(chart.plots) > 1 else name: (
+            f"{plot.y_label} against {chart.axis.label}: {chart.comparison.panel.title}",
+            points,
+        )
+        for at, plot in enumerate(chart.plots, 1)
+        if (points := [row for row in rows if row["y_label"] == plot.y_label])
+    }
+
+
+def image_key(chart: Chart) -> str:
+    return f"images/{chart.name.replace('.', '_')}"
 
 
 def _entries(study: Study, out: Path) -> dict[str, Any]:
     import wandb
 
-    entries = {"results": _table(run_records(study.runs))}
-    if groups := _group_records(study):
-        entries["groups"] = _table(groups)
-    if study.notes:
-        entries["notes"] = _table([{"note": note} for note in study.notes])
+    curves, damage = _curves(study)
+    tables = {
+        "results": run_rows(study.runs),
+        "accuracies": figure_rows(study.comparisons),
+        "groups": group_rows(study.comparisons),
+        "notes": [{"note": note} for note in dict.fromkeys(study.notes + damage)],
+    }
+    entries = {key: _table(rows) for key, rows in tables.items() if rows}
     for chart in study.charts:
-        entries[f"images/{chart.name}"] = wandb.Image(str(out / f"{chart.name}.png"), caption=chart.caption)
-        if chart.x_label == LABELS_AXIS:
-            entries[chart.name] = _lines(chart_records(chart), chart_title(chart))
-    trained = [run for run in study.runs if run.report.kind == "train"]
-    for metric in CURVES:
-        rows = [
-            {"series": run.place, "x": step, "y": value}
-            for run in trained
-            for step, value in read_curve(run, metric, most=_MAX_ROWS // len(trained))
-        ]
+        entries[image_key(chart)] = wandb.Image(str(out / f"{chart.name}.png"), caption=chart.caption)
+        entries |= {key: _lines(rows, title) for key, (title, rows) in line_charts(chart).items()}
+    for metric, rows in curves.items():
         if rows:
             entries[f"curves/{metric.replace('/', '_')}"] = _lines(rows, f"{metric} against the step")
     return entries
 
 
-def _group_records(study: Study) -> list[dict[str, Any]]:
-    return [
-        {
-            "panel": panel.title,
-            "threat": group.threat,
-            "method": method,
-            "labelled": group.origin.labelled,
-            "pool": group.origin.pool,
-            "seeds": len(group.runs),
-            "standard": group.standard.mean,
-            "standard_spread": group.standard.spread,
-            "robust": group.robust.mean,
-            "robust_spread": group.robust.spread,
-        }
-        for panel in study.panels
-        for method, groups in panel.methods.items()
-        for group in groups
-    ]
+def _curves(study: Study) -> tuple[dict[str, list[Row]], list[str]]:
+    """Every training's curves, thinned to fit a table, and notes on damaged logs."""
+    logs = [record for part in study.parts for group in part.panel.groups for record in logs_of(group)]
+    rows: dict[str, list[Row]] = {metric: [] for metric in _CURVES}
+    notes = []
+    for record in logs:
+        curves, damage = read_metrics(record, list(_CURVES))
+        notes += damage
+        for metric, curve in curves.items():
+            thinned = spread_out(curve, _MAX_ROWS // len(logs))
+            rows[metric] += [{"series": record.place, "x": step, "y": value} for step, value in thinned]
+    return rows, notes
 
 
-def _lines(records: list[dict[str, Any]], title: str) -> Any:
+def _lines(records: list[Row], title: str) -> Any:
     import wandb
 
     return wandb.plot.line(_table(records), title=title, **LINE_FIELDS)
 
 
-def _table(records: list[dict[str, Any]]) -> Any:
+def _table(records: list[Row]) -> Any:
     import wandb
 
     columns: dict[str, list[Any]] = {key: [record[key] for record in records] for key in records[0]}

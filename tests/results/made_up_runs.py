@@ -37,7 +37,7 @@ def write_run(root, experiment, standard=0.9, robust=0.5, *, seed=0, subsample=1
     group = digest_of(settings)
     settings["seed"] = seed
     names = {"identity": digest_of(settings), "group": group, "experiment": experiment, "budget": "paper"}
-    start = {"format": 1, **names, "sweep": None, "settings": settings}
+    start = {"format": 1, **names, "sweep": fields.pop("sweep", None), "settings": settings}
     report = start | {
         "kind": "train",
         "seed": seed,
@@ -49,7 +49,7 @@ def write_run(root, experiment, standard=0.9, robust=0.5, *, seed=0, subsample=1
         "examples": 10_000,
         "examples_all": 10_000,
         "threat": {key.removeprefix("threat."): value for key, value in settings.items() if key.startswith("threat.")},
-        "attack": {"suite": settings["evaluation.suite"]},
+        "attack": {"suite": settings["evaluation.suite"], "name": settings["evaluation.suite"].upper()},
         "hardware": "2 cores",
         "warnings": [],
     }
@@ -60,8 +60,17 @@ def write_run(root, experiment, standard=0.9, robust=0.5, *, seed=0, subsample=1
     return folder
 
 
-def write_evaluation(root, name, run, robust, *, suite="apgd", digest=None, data="d"):
-    """An evaluation of the model in the folder `run`, or of someone else's if that is None."""
+def write_evaluation(root, name, run, robust, *, suite="apgd", digest=None, data="d", threat=None, **fields):
+    """An evaluation of the model in the folder `run`, or of someone else's if that is None.
+
+    `robust` is an accuracy, or each image's outcome by its row. `fields` go into the report.
+    """
+    folder = root / name
+    folder.mkdir(parents=True)
+    if isinstance(robust, dict):
+        rows = "".join(f"{row},{row % 10},{survives:d}\n" for row, survives in robust.items())
+        (folder / "outcomes.csv").write_text("row,label,robust\n" + rows)
+        robust, fields["examples"] = sum(robust.values()) / len(robust), len(robust)
     report = {
         "format": 1,
         "kind": "evaluate",
@@ -69,16 +78,44 @@ def write_evaluation(root, name, run, robust, *, suite="apgd", digest=None, data
         "standard_accuracy": 0.9,
         "robust_accuracy": robust,
         "examples": 1000,
-        "threat": {"name": "linf", "epsilon": 8 / 255},
-        "attack": {"suite": suite},
+        "threat": threat or {"name": "linf", "epsilon": 8 / 255},
+        "attack": {"suite": suite, "name": suite.upper(), **fields.pop("attack", {})},
         "settings": {"data.name": "cifar10", "data.digest": data},
     }
     if run:
         trained = json.loads((run / "report.json").read_text())
         keys = ("identity", "group", "experiment", "budget", "seed", "labelled", "pool")
-        report["run"] = {key: trained[key] for key in keys}
-    (root / name).mkdir(parents=True)
-    (root / name / "report.json").write_text(json.dumps(report))
+        report["run"] = {key: trained[key] for key in keys} | {"weights": fields.pop("weights", "chosen")}
+    (folder / "report.json").write_text(json.dumps(report | fields))
+    return folder
+
+
+def table_of(study, part=0):
+    """The rows of a panel's first table, each as {heading: cell}, with a star after a bold cell."""
+    table = study.parts[part].tables[0]
+    return [
+        {table.header[column]: cell + "*" * ((at, column) in table.bold) for column, cell in enumerate(row)}
+        for at, row in enumerate(table.rows)
+    ]
+
+
+def column_of(study, heading):
+    return [row[heading] for row in table_of(study)]
+
+
+def notes(study, kind):
+    return [note for note in study.notes if note.startswith(kind)]
+
+
+def chart_of(study, name):
+    [chart] = [chart for chart in study.charts if chart.name == name]
+    return chart
+
+
+def lines_of(study, name, plot=0):
+    """{label: [(x, mean)]} of one of a chart's plots."""
+    all_series = chart_of(study, name).plots[plot].series
+    return {each.label: [(point.x, round(point.y.mean, 6)) for point in each.points] for each in all_series}
 
 
 def blank_figure(chart):
@@ -88,7 +125,7 @@ def blank_figure(chart):
     return {"png": png.getvalue()}
 
 
-def write_figure_1b(root):
+def write_figure_1b(root, **fields):
     """Three methods, two subsamples and two seeds, with differences that are easy to work out by hand."""
     for subsample, seed, standard, pgd_at, rst in (
         (10, 0, (0.80, 0.0), (0.74, 0.40), (0.81, 0.55)),
@@ -97,4 +134,4 @@ def write_figure_1b(root):
         (1, 1, (0.90, 0.0), (0.88, 0.72), (0.91, 0.77)),
     ):
         for experiment, accuracies in (("standard", standard), ("pgd_at", pgd_at), ("rst_pgd_at", rst)):
-            write_run(root, experiment, *accuracies, seed=seed, subsample=subsample)
+            write_run(root, experiment, *accuracies, seed=seed, subsample=subsample, **fields)

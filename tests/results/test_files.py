@@ -14,12 +14,12 @@ from rst.errors import RstError
 from rst.report import job
 from rst.results import figures
 from rst.results.files import write_files
-from rst.results.markup import latex_text, markdown_text, to_latex
+from rst.results.markup import latex_text, markdown_text, to_html, to_latex, to_markdown
 from rst.results.study import read_study
 from rst.results.tables import Table
-from tests.results.made_up_runs import blank_figure, write_evaluation, write_figure_1b, write_run
+from tests.results.made_up_runs import blank_figure, chart_of, write_evaluation, write_figure_1b, write_run
 
-ODD_NAMES = ("<b>=1+1_%", "=SUM(1,2)", r"_$\nope{$|a&b#", "[x]--y")
+ODD_NAMES = ("<b>=1+1_%X", "=SUM(1,2)", r"_$\nope{$|A&b#", "[X]--y")
 
 
 class Page(HTMLParser):
@@ -46,17 +46,14 @@ def odd_report(tmp_path_factory):
     """Odd text as the name of runs, experiments, the searched folder and warnings."""
     root = tmp_path_factory.mktemp("odd") / "<i>$runs$"
     for number, name in enumerate(ODD_NAMES):
-        folder = write_run(root, "pgd_at", name=name, changes={"attack.steps": number + 1}, warnings=[name])
-        report = folder / "report.json"
-        escaped = name.replace("\\", "\\\\")
-        report.write_text(report.read_text().replace('"experiment": "pgd_at"', f'"experiment": "{escaped}"'))
+        write_run(root, "trades", name=name, changes={"attack.steps": number + 1}, warnings=[name], method=name)
     write_files(read_study(root), root / "report")
     return root / "report"
 
 
 @pytest.mark.slow
 def test_the_command_writes_every_file_without_torch(tmp_path):
-    write_figure_1b(tmp_path / "my runs")
+    write_figure_1b(tmp_path / "my runs", sweep="figure_1b")
     program = (
         "import runpy, sys; runpy.run_module('rst.report', run_name='__main__');"
         "assert not {'torch', 'wandb'} & set(sys.modules)"
@@ -66,15 +63,16 @@ def test_the_command_writes_every_file_without_torch(tmp_path):
     assert "12 training runs in 6 groups" in done.stdout
     out = tmp_path / "my runs" / "report"
     charts = ["figure_1a", "figure_1b", "figure_9a", "figure_9b", "tradeoff", "standard_accuracy", "robust_accuracy"]
+    charts.append("against_data.subsample")
     expected = {f"{chart}.{kind}" for chart in charts for kind in ("png", "pdf")}
-    expected |= {"index.html", "results.csv", "figures.csv", "tables.md", "tables.tex"}
+    expected |= {"index.html", "results.csv", "figures.csv", "figures.tex", "tables.csv", "tables.md", "tables.tex"}
     assert {file.name for file in out.glob("[!.]*")} == expected
     assert [file.name for file in tmp_path.iterdir()] == ["my runs"]
-    assert [source[:22] for source in Page(out / "index.html").sources] == ["data:image/png;base64,"] * 7
+    assert [source[:22] for source in Page(out / "index.html").sources] == ["data:image/png;base64,"] * 8
     results = read_csv(out / "results.csv")
     assert len(results) == 12
     assert {row["pool.name"] for row in results} == {"", "tiny_images"}
-    assert r"| pgd\_at | 5,000 | 0 | 2 | 63.00 ± 15.56 | 41.00 ± 1.41 |" in (out / "tables.md").read_text("utf-8")
+    assert "| PGD-AT, half clean | 5,000 | 2 | 63.00 ± 15.56 | 41.00 ± 1.41 |" in (out / "tables.md").read_text("utf-8")
     assert r"& 5,000 & 2 & $-$13.00 $\pm$ 2.83 \\" in (out / "tables.tex").read_text("utf-8")
 
 
@@ -86,8 +84,8 @@ def test_names_stay_text_in_html(odd_report):
 
 def test_names_stay_text_in_csv(odd_report):
     names = {row["name"] for row in read_csv(odd_report / "results.csv")}
-    assert names == {"<b>=1+1_%", "'=SUM(1,2)", r"_$\nope{$|a&b#", "[x]--y"}
-    assert not any(row["series"].startswith("=") for row in read_csv(odd_report / "figures.csv"))
+    assert names == {"'=SUM(1,2)", ODD_NAMES[0], *ODD_NAMES[2:]}
+    assert "'=SUM(1,2)" in {row["legend"] for row in read_csv(odd_report / "figures.csv")}
 
 
 @pytest.mark.parametrize(
@@ -111,9 +109,10 @@ def test_names_are_escaped_in_the_written_tables(odd_report):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_latex_compiles(odd_report, tmp_path):
-    long = to_latex(Table("Long", "ℓ2 ± 30°", ["a", "b"], [["x", "-1"]] * 90))
-    tables = (odd_report / "tables.tex").read_text("utf-8")
-    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx,longtable}\begin{document}"
+    long = to_latex(Table("Long", "ℓ1 ∪ ℓ2 ± 30° β –", ["a", "b"], [["x", "-1"]] * 900, bold={(1, 1)}), 0)
+    tables = "".join((odd_report / name).read_text("utf-8") for name in ("tables.tex", "figures.tex"))
+    shutil.copy(odd_report / "tradeoff.pdf", tmp_path)
+    preamble = r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "paper.tex").write_text(preamble + long + tables + r"\end{document}", encoding="utf-8")
     done = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, capture_output=True, input=b"")
     assert done.returncode == 0, done.stdout[-1000:]
@@ -123,13 +122,35 @@ def test_names_stay_text_in_a_legend(odd_report):
     [chart] = read_study(odd_report.parent).charts
     with matplotlib.rc_context({"text.usetex": True}):
         assert figures.render(chart)["png"] == (odd_report / "tradeoff.png").read_bytes()
-    labels = [text.get_text() for text in figures.draw(chart).axes[0].get_legend().get_texts()]
-    assert sorted(labels) == sorted(f"{name}, ℓ∞ ε = 8/255" for name in ODD_NAMES)
+    labels = [text.get_text() for text in figures.draw(chart).legends[0].get_texts()]
+    assert sorted(labels) == sorted(ODD_NAMES)
+
+
+def test_a_pdf_is_as_wide_as_a_papers_column_and_has_no_type_3_font(odd_report):
+    pdf = (odd_report / "tradeoff.pdf").read_bytes()
+    assert b"/MediaBox [ 0 0 234 " in pdf and b"/Type3" not in pdf
+
+
+def test_the_released_columns_come_first(odd_report):
+    released = {
+        "results.csv": "name,folder,kind,sweep,experiment,budget,seed,labelled,pool,standard_accuracy,robust_accuracy,"
+        "examples,standard_accuracy_all,examples_all,standard_low,standard_high,robust_low,robust_high,"
+        "teacher_accuracy,images_per_second,hardware,outside_data,warnings,checkpoint,identity,group,",
+        "figures.csv": "figure,panel,series,labelled,seeds,x,x_spread,y,y_spread,",
+    }
+    assert all((odd_report / name).read_text("utf-8").startswith(columns) for name, columns in released.items())
+
+
+def test_bold_in_every_format():
+    table = Table("T", "", ["a", "b"], [["x", "1 ± 2"], ["y", "0"]], bold={(0, 1)})
+    assert "| x | **1 ± 2** |\n| y | 0 |" in to_markdown(table)
+    assert r"x & \textbf{\boldmath 1 $\pm$ 2} \\" in to_latex(table, 1)
+    assert to_html(table).count("<strong>1 ± 2</strong>") == to_html(table).count("<strong>") == 1
 
 
 def test_a_band_is_one_standard_deviation(tmp_path):
     write_figure_1b(tmp_path)
-    band = figures.draw(read_study(tmp_path).charts[0]).axes[0].collections[0]
+    band = figures.draw(chart_of(read_study(tmp_path), "figure_1a")).axes[0].collections[0]
     corners = {(x, round(y, 2)) for x, y in band.get_paths()[0].vertices}
     assert corners == {(5000, 5.59), (5000, 8.41), (50000, 2)}
 
@@ -157,6 +178,8 @@ def test_a_new_report_replaces_the_old_one_and_nothing_else(tmp_path, monkeypatc
     [
         (["dashboard=true"], "add logger=wandb"),
         (["dashboard=true", "logger=wandb"], "W&B is offline|'dashboard' extra"),
+        (["x=objective.betta"], "Did you mean objective.beta"),
+        (["x=seed"], "Seeds are averaged"),
         (["+outt=x"], "Did you mean out"),
         ([f"out={__file__}"], "is a file"),
     ],

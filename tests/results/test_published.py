@@ -2,10 +2,9 @@
 
 import pytest
 
-from rst.results.groups import arrange
 from rst.results.published import published_for
 from rst.results.runs import find_runs
-from rst.results.tables import accuracy_tables
+from rst.results.study import read_study
 from tests.results.made_up_runs import write_run
 
 SPATIAL = ("model=wrn40_2", "threat=spatial")
@@ -13,8 +12,8 @@ TABLE_2, TABLE_3 = (("model=wrn40_2", f"threat.epsilon={levels}/255") for levels
 
 
 def published(root):
-    [panel] = arrange(find_runs(root)[0])
-    return published_for(panel.groups[0])
+    [record], _ = find_runs(root)
+    return published_for(record)
 
 
 @pytest.mark.parametrize(
@@ -98,9 +97,13 @@ def test_other_settings_have_no_published_figure(tmp_path, difference):
 def test_published_figures_have_columns_of_their_own(tmp_path):
     write_run(tmp_path, "trades", 0.85, 0.54)
     write_run(tmp_path, "trades", 0.75, 0.44, subsample=2)
-    [table] = accuracy_tables(arrange(find_runs(tmp_path)[0])[0])
-    assert table.header[4:] == ["Standard", "Robust", "Published standard", "Published robust", "Source"]
-    assert [row[4:] for row in table.rows] == [
+    [part] = read_study(tmp_path).parts
+    [table] = part.tables
+    assert table.header[3:] == ["Standard", "PGD", "Published standard", "Published robust", "Source"]
+    assert [row[3:] for row in table.rows] == [
         ["75.00", "44.00", "", "", ""],
         ["85.00", "54.00", "84.0", "55.4", "Table 1, cited from Zhang et al."],
     ]
+    [tradeoff] = [chart for chart in part.charts if chart.role == "tradeoff"]
+    [star] = [series for series in tradeoff.plots[0].series if series.shape == "published"]
+    assert (star.points[0].x, star.points[0].y.mean) == (84.0, 55.4)

@@ -9,31 +9,20 @@ import pytest
 
 from rst.errors import RstError
 from rst.results import runs
-from rst.results.settings import threat_text
+from rst.results.exports import point_rows
 from rst.results.study import read_study
-from rst.results.tables import accuracy_tables, evaluation_table
-from tests.results.made_up_runs import write_evaluation, write_figure_1b, write_run
+from tests.results.made_up_runs import column_of, notes, table_of, write_figure_1b, write_run
 
 ROOT_2 = 2**0.5
 
 
 def points(study, name):
-    """{method: {labels: (mean, spread, seeds)}} of a figure."""
-    return {
-        series.method: {point.labelled: (point.y.mean, point.y.spread, point.y.seeds) for point in series.points}
-        for chart in study.charts
-        if chart.name == name
-        for series in chart.series
-        if not series.published
-    }
-
-
-def rows(study):
-    return [row for panel in study.panels for table in accuracy_tables(panel) for row in table.rows]
-
-
-def notes(study, kind):
-    return [note for note in study.notes if note.startswith(kind)]
+    """{method: {labels: (mean, spread, seeds)}} of a figure, as figures.csv has it."""
+    found = {}
+    for row in (row for chart in study.charts if chart.name == name for row in point_rows(chart)):
+        method = row["series"].removesuffix(", ℓ∞ ε = 8/255")
+        found.setdefault(method, {})[row["labelled"]] = (row["y"], row["y_spread"], row["seeds"])
+    return found
 
 
 @pytest.mark.parametrize(
@@ -84,7 +73,8 @@ def test_random_sweeps_with_holes_match_numpy(tmp_path):
         {"a.later_key": [1, 2]},
         {"data.digest": "other"},
         {"model.depth": 16},
-        {"evaluation.steps": 7},
+        {"objective.arguments.gamma": 2},
+        {"data.subsample": 1.00001},
         {"threat.epsilon": 0.031},
     ],
     ids=str,
@@ -93,9 +83,9 @@ def test_runs_that_differ_in_more_than_the_seed_stay_apart_and_can_be_told_apart
     write_run(tmp_path, "pgd_at", 0.8, seed=0)
     write_run(tmp_path, "pgd_at", 0.6, seed=1, changes=change)
     study = read_study(tmp_path)
-    assert sorted(row[3:5] for row in rows(study)) == [["1", "60.00"], ["1", "80.00"]]
-    named = {(table.title, row[0]) for panel in study.panels for table in accuracy_tables(panel) for row in table.rows}
-    assert len(named) == 2
+    rows = [row | {"title": part.panel.title} for at, part in enumerate(study.parts) for row in table_of(study, at)]
+    assert sorted((row["Seeds"], row.pop("Standard")) for row in rows) == [("1", "60.00"), ("1", "80.00")]
+    assert rows[0] != rows[1]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +94,7 @@ def test_runs_that_differ_in_more_than_the_seed_stay_apart_and_can_be_told_apart
         {"changes": {"data.digest": "other"}},
         {"changes": {"model.width": 2}},
         {"changes": {"threat.epsilon": 1 / 255}},
-        {"changes": {"evaluation.examples": 100}},
+        {"examples_all": 9000},
         {"budget": "laptop"},
         {"subsample": 2},
         {"seed": 1},
@@ -113,11 +103,20 @@ def test_runs_that_differ_in_more_than_the_seed_stay_apart_and_can_be_told_apart
 )
 def test_unlike_runs_are_not_paired(tmp_path, difference):
     write_run(tmp_path, "standard", **difference)
-    write_run(tmp_path, "pgd_at")
+    write_run(tmp_path, "pgd_at", sweep="figure_1a")
     study = read_study(tmp_path)
-    assert not any(chart.is_difference for chart in study.charts)
-    assert "pgd_at has no run of standard training" in notes(study, "Not compared")[0]
-    assert len(notes(study, "Not drawn")) == 4
+    assert not any(chart.role == "difference" for chart in study.charts)
+    assert "half clean has no run of standard training" in notes(study, "Not compared")[0]
+    assert [note[:20] for note in notes(study, "Not drawn")] == ["Not drawn: Figure 1a"]
+
+
+@pytest.mark.parametrize("sweep", [None, "figure_1b"])
+def test_only_the_papers_sweeps_hear_of_its_figures(tmp_path, sweep):
+    for experiment in ("standard", "trades", "rst_pgd_at"):
+        write_run(tmp_path, experiment, sweep=sweep)
+    study = read_study(tmp_path)
+    assert points(study, "figure_1b")
+    assert bool(study.notes) == any("Figure" in chart.title for chart in study.charts) == bool(sweep)
 
 
 def test_two_possible_baselines_give_two_series(tmp_path):
@@ -150,10 +149,10 @@ def test_a_run_from_before_a_key_existed_joins_the_same_line(tmp_path):
 
 def test_a_baseline_with_no_error_has_no_relative_point(tmp_path):
     write_run(tmp_path, "standard", 1.0, name="perfect")
-    write_run(tmp_path, "self_training", 0.9)
+    write_run(tmp_path, "self_training", 0.9, sweep="figure_9b")
     study = read_study(tmp_path)
     assert points(study, "figure_1b") and not points(study, "figure_9b")
-    assert "perfect makes no standard error" in notes(study, "Not compared")[0]
+    assert "Self-training has a baseline with no error" in notes(study, "Not compared")[0]
 
 
 def test_missing_seeds_and_subsamples_are_named(tmp_path):
@@ -162,7 +161,7 @@ def test_missing_seeds_and_subsamples_are_named(tmp_path):
             write_run(tmp_path, "standard", seed=seed, subsample=subsample)
     write_run(tmp_path, "rst_pgd_at", subsample=5, changes={"pool.name": "heldout"})
     [note] = notes(read_study(tmp_path), "Missing")
-    assert "rst_pgd_at lacks seed=1 at data.subsample=5 and seed=0,1 at data.subsample=10 (" in note
+    assert "half clean lacks seed=1 at 10,000 labels; every seed at 5,000 labels (" in note
 
 
 def test_copies_links_and_hidden_folders_count_once(tmp_path):
@@ -172,7 +171,7 @@ def test_copies_links_and_hidden_folders_count_once(tmp_path):
     write_run(tmp_path / ".trash", "pgd_at", seed=1)
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
     study = read_study(tmp_path)
-    assert [row[3:5] for row in rows(study)] == [["1", "80.00"]]
+    assert (column_of(study, "Seeds"), column_of(study, "Standard")) == (["1"], ["80.00"])
     copy, again = notes(study, "Counted once")
     assert "b/copy is a copy of a/run" in copy and "c/again has other accuracies" in again
 
@@ -182,6 +181,9 @@ def test_copies_links_and_hidden_folders_count_once(tmp_path):
     [
         (lambda text: None, "Unfinished: bad"),
         (lambda text: text[:50], "Cannot read"),
+        (lambda text: "", "Cannot read"),
+        (lambda text: "\0" * 100, "Cannot read"),
+        (lambda text: text.replace('"warnings": []', '"curve": [{"accuracy": "high"}]'), "curve"),
         (lambda text: "[]", "no format number"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "upgrade rst"),
         (lambda text: text.replace('"robust_accuracy": 0.5', '"robust_accuracy": NaN'), "robust_accuracy"),
@@ -209,31 +211,3 @@ def test_folders_with_nothing_or_too_much_to_report(tmp_path, monkeypatch):
     monkeypatch.setattr(runs, "MAX_RUNS", 1)
     with pytest.raises(RstError, match="more than 1 runs"):
         read_study(tmp_path)
-
-
-def test_evaluations_are_averaged_only_over_the_seeds_of_one_group(tmp_path):
-    first, second = (write_run(tmp_path, "pgd_at", seed=seed) for seed in (0, 1))
-    other = write_run(tmp_path, "trades")
-    write_evaluation(tmp_path, "a", first, 0.40)
-    write_evaluation(tmp_path, "a-again", first, 0.40)
-    write_evaluation(tmp_path, "b", second, 0.42)
-    write_evaluation(tmp_path, "c", first, 0.30, suite="autoattack")
-    write_evaluation(tmp_path, "d", first, 0.31, suite="autoattack", digest="an earlier checkpoint")
-    write_evaluation(tmp_path, "e", second, 0.20, data="other")
-    write_evaluation(tmp_path, "f", other, 0.50)
-    write_evaluation(tmp_path, "g", None, 0.60)
-    write_evaluation(tmp_path, "h", None, 0.70, digest="another")
-    study = read_study(tmp_path)
-    assert {row[0]: row[-1] for row in evaluation_table(study.runs).rows} == {
-        "a, b": "41.00 ± 1.41",
-        **{"c": "30.00", "d": "31.00", "e": "20.00", "f": "50.00", "g": "60.00", "h": "70.00"},
-    }
-    assert [row[5] for row in rows(study)] == ["50.00 ± 0.00", "50.00"]
-
-
-@pytest.mark.parametrize(
-    ("name", "epsilon", "text"),
-    [("linf", 8 / 255, "8/255"), ("linf", 0.5 / 255, "0.5/255"), ("linf", 0.031, "0.031"), ("l2", 1.0, "1")],
-)
-def test_a_radius_reads_as_it_was_typed(name, epsilon, text):
-    assert threat_text({"threat.name": name, "threat.epsilon": epsilon}).endswith(f"ε = {text}")

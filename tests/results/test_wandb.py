@@ -8,11 +8,10 @@ from rst._cli import compose
 from rst.errors import RstError
 from rst.report import job
 from rst.results import dashboard
-from rst.results.curves import read_curve
 from rst.results.study import read_study
 from rst.results.wandb_log import LoggedRun
 from tests.offline_wandb import offline_runs
-from tests.results.made_up_runs import blank_figure, write_figure_1b, write_run
+from tests.results.made_up_runs import blank_figure, write_figure_1b
 
 LOGGED = LoggedRun("team", "rst", "abc123", None)
 METRICS = "step,train/loss,watch/robust_accuracy\n1,2.0,\n2,nan,0.1\n3,1.0,0.2\n3,0.9,0.3\n4"
@@ -48,9 +47,11 @@ def test_the_run_holds_tables_figures_and_curves(logged):
     assert len(table(logged, "results")) == 12
     assert [round(row["robust"]) for row in table(logged, "groups")] == [0, 0, 41, 71, 54, 76]
     assert [(row["x"], round(row["y"])) for row in table(logged, "figure_9a_table")] == [(5000, -13), (50000, -5)]
+    assert {row["column"] for row in table(logged, "accuracies")} == {"Standard", "PGD"}
+    assert all(row["note"].startswith("Damaged") for row in table(logged, "notes"))
     curves = table(logged, "curves/watch_robust_accuracy_table")
     assert [(row["x"], row["y"]) for row in curves] == [(2, 0.1), (3, 0.3)] * 12
-    assert len(list((logged.folder / "files/media/images").glob("**/*.png"))) == 7
+    assert len(list((logged.folder / "files/media/images").glob("**/*.png"))) == 8
 
 
 def test_the_dashboard_shows_what_was_logged_for_these_runs(root, logged):
@@ -59,9 +60,9 @@ def test_the_dashboard_shows_what_was_logged_for_these_runs(root, logged):
     view = dashboard.build(study, LOGGED)._to_model()
     assert (view.entity, view.project, view.display_name) == ("team", "rst", "Report of b 1 1_")
     spec = view.spec.model_dump(by_alias=True, exclude_none=True)["section"]
-    by_labels, tradeoff, curves, _ = (section["panels"] for section in spec["panelBankConfig"]["sections"])
-    charts = [panel["config"] for panel in by_labels + tradeoff if panel["viewType"] == "Vega2"]
-    assert len(charts) == 6
+    swept, by_labels, tradeoff, curves, _ = (section["panels"] for section in spec["panelBankConfig"]["sections"])
+    charts = [panel["config"] for panel in swept + by_labels + tradeoff if panel["viewType"] == "Vega2"]
+    assert len(charts) == 8
     for chart in charts:
         key = chart["userQuery"]["queryFields"][0]["fields"][0]["args"][0]["value"]
         assert set(chart["fieldSettings"].values()) <= set(table(logged, key)[0])
@@ -82,11 +83,3 @@ def test_a_refused_dashboard_is_a_plain_error(root, monkeypatch):
     monkeypatch.setattr(pytest.importorskip("wandb_workspaces.workspaces").Workspace, "save", refuse)
     with pytest.raises(RstError, match="did not save the dashboard: permission denied"):
         dashboard.save(read_study(root), LOGGED)
-
-
-def test_a_long_curve_is_thinned_and_keeps_its_end(tmp_path):
-    folder = write_run(tmp_path, "pgd_at")
-    (folder / "metrics.csv").write_text("step,train/loss\n" + "".join(f"{step},{-step}\n" for step in range(10)))
-    [run] = read_study(tmp_path).runs
-    assert read_curve(run, "train/loss", most=3) == [(1, -1), (5, -5), (9, -9)]
-    assert read_curve(run, "absent", most=3) == []
