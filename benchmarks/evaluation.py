@@ -56,11 +56,12 @@ def contend(name: str, checkpoint: str, data: str, device: str, epsilon: float, 
     test = random_sample(load_test_set("cifar10", data), examples)
 
     def ours(count: int) -> float:
-        from rst._runtime.hardware import pick_device
+        from rst._runtime.hardware import keep_freed_memory, pick_device
         from rst._runtime.world import World
         from rst.attacks import Linf
         from rst.evaluation import Suite, evaluate
 
+        keep_freed_memory(torch.device(device))
         suite = Suite("pgd", steps=STEPS, step_size=STEP_SIZE, restarts=RESTARTS, diagnostic_examples=0)
         images = test.subset(np.arange(count))
         return evaluate(model, images, Linf(epsilon), suite, world=World(pick_device(device))).robust_accuracy

@@ -5,7 +5,7 @@ Seconds are process time on a CPU, and wall-clock time on a GPU.
 
 import copy
 import time
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,8 +25,13 @@ from rst.models import load_model
 
 T = TypeVar("T")
 
-CASES = ("linf", "l2", "l1", "scaled")
 _NOT_MEASURED = "not measured: give --checkpoint FILE and --data CIFAR10"
+
+
+def add_options(parser: ArgumentParser) -> None:
+    explanation = "for suites: the threats; scaled is linf with logits times 1,000"
+    cases = ["linf", "l2", "l1", "scaled"]
+    parser.add_argument("--cases", nargs="+", choices=cases, default=["linf", "l2", "scaled"], help=explanation)
 
 
 def measure(options: Namespace) -> list[dict[str, Any]]:

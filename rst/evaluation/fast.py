@@ -34,18 +34,20 @@ _EFFORTS = {
     "wider": _Effort(0.5, 2, 30),
     "all": _Effort(np.inf, 0, 30),
     "long": _Effort(0.5, 3, 100),
+    "all-long": _Effort(np.inf, 0, 100),
+    "all-long-2": _Effort(np.inf, 0, 100),
 }
 _ALWAYS = ("sort", "near", "nearest")
-# An error of the stage "near" in a pair that had more than this left suggests further ones beyond NEAR.
-_SURPRISING = 2 / 3 * NEAR
-# The next stage runs if the last has found errors in more than this share of the images.
-_WORTH_MORE = 0.002
+# The further stages begin if one of these two has broken more than such a share of the images,
+_ROUGH = {"near": 0.05, "nearest": 0.004}
+# and each is followed by the next if it broke more than this share.
+_WORTH_MORE = 0.001
 
 
 class Fast(AttackEvaluator):
     def settings(self, trial: Trial) -> dict[str, Any]:
         # Stored results and states go by these settings: count `version` up when the stages change.
-        return {"name": "fast margin attack", "targets": _targets(trial), "version": 1}
+        return {"name": "fast margin attack", "targets": _targets(trial), "version": 2}
 
     def notes_per_image(self, trial: Trial) -> int:
         """The sorting's classes, then the shares that it left."""
@@ -56,15 +58,13 @@ class Fast(AttackEvaluator):
         attacks |= {name: partial(_pursue, trial, effort, n) for n, (name, effort) in enumerate(_EFFORTS.items())}
         return [Stage(name, attack, refills=True, takes_notes=True) for name, attack in attacks.items()]
 
-    def is_needed(self, stage: str, broken_by: np.ndarray, notes: np.ndarray) -> bool:
+    def is_needed(self, stage: str, broken_by: np.ndarray) -> bool:
         if stage in _ALWAYS:
             return True
         names = list(_EFFORTS)
         previous = names[names.index(stage) - 1]
-        errors = broken_by == previous
-        if previous in _ALWAYS:
-            errors |= (broken_by == "near") & (np.split(notes, 2, axis=1)[1].min(1) > _SURPRISING)
-        return bool(errors.mean() > _WORTH_MORE)
+        limits = _ROUGH if previous in _ALWAYS else {previous: _WORTH_MORE}
+        return any((broken_by == name).mean() > share for name, share in limits.items())
 
     def run(self, trial: Trial) -> Evaluation:
         evaluation = super().run(trial)

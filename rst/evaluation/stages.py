@@ -61,8 +61,8 @@ class AttackEvaluator(Evaluator):
         """How many numbers the stages hand on to each other. They are kept for a resume."""
         return 0
 
-    def is_needed(self, stage: str, broken_by: np.ndarray, notes: np.ndarray) -> bool:
-        """Whether to go on to `stage`, given what the earlier ones did to the drawn images. No ends the suite."""
+    def is_needed(self, stage: str, broken_by: np.ndarray) -> bool:
+        """Whether to go on to `stage`, given what the earlier ones did to the drawn images. If not, the suite ends."""
         return True
 
     def run(self, trial: Trial) -> Evaluation:
@@ -121,7 +121,7 @@ class AttackEvaluator(Evaluator):
         gallery_size = len(rows) if trial.suite.save_images else GALLERY_SIZE
         with file.saving(lambda: vars(state)) as save_if_due:
             for number, stage in enumerate(stages):
-                if not self.is_needed(stage.name, _broken_by(subject, stages, state)[drawn], state.notes[drawn]):
+                if not self.is_needed(stage.name, _broken_by(subject, stages, state)[drawn]):
                     break
                 names.append(stage.name)
                 alive = rows[~state.broken[rows]]
