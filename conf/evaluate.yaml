@@ -3,6 +3,7 @@ defaults:
   - evaluate_defaults
   - _self_
   - hydra_defaults
+  - model: null
   - data: null
   - threat: null
   - evaluation: auto

@@ -16,21 +16,20 @@ from rst.config._evaluate import EvaluateConfig
 from rst.config._keys import IF_TAKEN, declared_keys, defaults_of
 from rst.config._schema import flatten
 from rst.data.account import Account
-from rst.data.image_set import ImageSet, describe_shape
-from rst.errors import RstError
+from rst.data.image_set import ImageSet
 from rst.evaluation import Suite, check_suite, evaluate, suite_from_config, threat_from_config
 from rst.evaluation.outputs import BROKEN, CURVE
-from rst.evaluation.state import weights_digest
 from rst.evaluation.suite import suite_options
-from rst.models.loading import Checkpoint, load_checkpoint
-from rst.models.saving import save_model
+from rst.models.loading import Checkpoint
+from rst.pipeline.checkpoint_model import check_fit, export_checkpoint, model_settings, open_checkpoint
 from rst.pipeline.code import code_of, folder_for_code, store_code
 from rst.pipeline.evaluate_inputs import Training
 from rst.pipeline.folder import BEST_FILE, LAST_FILE, MODEL_FILE, make_once
 from rst.pipeline.inputs import EvaluationInputs, gather_test_set
-from rst.pipeline.model_info import write_model_info
+from rst.pipeline.leaderboard import compare_with_published, write_model_info
 from rst.pipeline.networks import network_label
 from rst.pipeline.report import Report
+from rst.pipeline.restoring import restore_models
 
 # Format 1 stores these keys even at their defaults. Any other is left out at its default, so that adding a key does not
 # change the identity of finished evaluations.
@@ -40,14 +39,11 @@ _ALWAYS_STORED = """data.name threat.name threat.epsilon threat.max_angle threat
 
 def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world: World) -> tuple[Path, Report]:
     """The evaluation's folder and its report. A finished evaluation is read back, an interrupted one resumed."""
-    checkpoint = load_checkpoint(config.checkpoint, trust=config.trust, **config.model.model_dump())
-    description: Any = checkpoint.model.description
+    checkpoint = _open(config, training, world)
+    description: Any = checkpoint.description
     threat = threat_from_config(config.threat)
     suite = replace(suite_from_config(config.evaluation, config.threat), seed=config.seed)
     check_suite(suite, threat, description["num_classes"])
-    if config.export is not None:
-        world.on_main(partial(_export, checkpoint, config.export, config.trust))
-        world.say(f"The weights are in {config.export}")
 
     cache_dir = config.cache_dir or default_cache_dir()
     digest = world.on_main(partial(file_digest, checkpoint.file, cache_dir))
@@ -55,11 +51,11 @@ def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world
     test = inputs.test
     for line in inputs.read + _idle_keys(config, suite):
         world.say(line)
-    warnings = inputs.warnings + _check_fit(checkpoint, description, test, config)
+    warnings = inputs.warnings + check_fit(checkpoint, test, config)
     if training:
         warnings += _training_warnings(training, checkpoint, config)
 
-    settings = _settings(config, suite, digest, test)
+    settings = _settings(config, suite, checkpoint, digest, test)
     identity = digest_of(settings)
     code = code_of(config) | code_of({"_target_": description.get("target")})
     named = config.run_dir or config.runs_root / _folder_name(config, checkpoint, training, suite, identity)
@@ -69,14 +65,21 @@ def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world
         world.on_main(partial(store_code, folder, code))
         evaluation = evaluate(checkpoint.model, test, threat, suite, world=world, folder=folder)
         world.on_main(inputs.check_unchanged)
-        measured = evaluation.as_report()
-        info = world.on_main(partial(write_model_info, folder, measured, config.data.name, network_label(description)))
+        measured, notes, doubts = evaluation.as_report(), list(evaluation.notes), []
+        if checkpoint.published:
+            line, doubts = compare_with_published(checkpoint.published, measured, config.data.name)
+            notes.insert(0, line)
+        notes += world.on_main(
+            partial(write_model_info, folder, measured, config.data.name, network_label(description))
+        )
         return {
             "format": 1,
             "kind": "evaluate",
             **measured,
-            "warnings": warnings + measured["warnings"],
-            "notes": evaluation.notes + info,
+            "warnings": warnings + doubts + measured["warnings"],
+            "notices": list(checkpoint.notices),
+            "notes": notes,
+            "published": checkpoint.published._asdict() if checkpoint.published else None,
             "test_digest": test.digest,
             "code": code,
             "checkpoint": {"path": str(checkpoint.file.resolve()), "digest": digest},
@@ -103,6 +106,17 @@ def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world
     return folder, report
 
 
+def _open(config: EvaluateConfig, training: Training | None, world: World) -> Checkpoint:
+    restored = world.on_main(partial(restore_models, training.folder)) if training else []
+    checkpoint = open_checkpoint(config)
+    for line in [*restored, *checkpoint.notices]:
+        world.say(line)
+    if config.export is not None:
+        world.on_main(partial(export_checkpoint, checkpoint, config))
+        world.say(f"The weights are in {config.export}")
+    return checkpoint
+
+
 def _gather(
     config: EvaluateConfig, suite: Suite, training: Training | None, classes: Sequence[str] | None, cache: Path
 ) -> EvaluationInputs:
@@ -123,47 +137,6 @@ def _idle_keys(config: EvaluateConfig, suite: Suite) -> list[str]:
     ]
 
 
-def _export(checkpoint: Checkpoint, target: Path, trust: bool) -> None:
-    if not target.exists():
-        save_model(checkpoint.model, target, **checkpoint.extra)
-        return
-    old, new = load_checkpoint(target, trust=trust).model, checkpoint.model
-    if old.description != new.description or weights_digest(old) != weights_digest(new):
-        raise RstError(f"export={target} already holds another model. Choose another name, or delete that file.")
-
-
-def _check_fit(
-    checkpoint: Checkpoint, description: dict[str, Any], test: ImageSet, config: EvaluateConfig
-) -> list[str]:
-    """Raise where the result would be meaningless, and return warnings where it may be."""
-    file, data = checkpoint.file, f"data={config.data.name}" + (f" ({config.data.path})" if config.data.path else "")
-    classes, channels = description["num_classes"], description.get("channels", test.image_shape[2])
-    if classes < test.num_classes or (test.class_names is not None and classes > test.num_classes):
-        raise RstError(
-            f"{file} has {classes} classes, but {data} has {test.num_classes}. Choose the data it was made for."
-        )
-    if channels != test.image_shape[2]:
-        raise RstError(
-            f"{file} takes images of {channels} channel(s), but {data} has {test.image_shape[2]}. "
-            f"Choose the data it was made for, or set data.channels={channels}."
-        )
-    warnings = []
-    names, shape = (tuple(checkpoint.extra.get(key) or ()) for key in ("class_names", "image_shape"))
-    if names and test.class_names and names != test.class_names:
-        if sorted(names) == sorted(test.class_names):
-            raise RstError(f"{file} has the classes of {data} in another order. Choose the data it was made for.")
-        ours, theirs = next(
-            (pair for pair in zip(names, test.class_names, strict=False) if pair[0] != pair[1]), ("", "")
-        )
-        warnings.append(f"The model was trained on other classes than those of {data}: {ours!r} is now {theirs!r}.")
-    if shape and shape != test.image_shape:
-        warnings.append(
-            f"The model was trained on images of {describe_shape(shape)}, but those of {data} are "
-            f"{describe_shape(test.image_shape)}. data.image_size resizes them."
-        )
-    return warnings
-
-
 def _training_warnings(training: Training, checkpoint: Checkpoint, config: EvaluateConfig) -> list[str]:
     if not training.report and checkpoint.file.name != MODEL_FILE:
         return [f"The training in {training.folder} is unfinished, so this may not be its final model."]
@@ -172,14 +145,16 @@ def _training_warnings(training: Training, checkpoint: Checkpoint, config: Evalu
     return leaks if training.reads(config.data) else []
 
 
-def _settings(config: EvaluateConfig, suite: Suite, checkpoint_digest: str, test: ImageSet) -> dict[str, Any]:
+def _settings(
+    config: EvaluateConfig, suite: Suite, checkpoint: Checkpoint, digest: str, test: ImageSet
+) -> dict[str, Any]:
     """All that decides the report, under the command line's keys. Files go by their content, not their paths."""
     taken = {"diagnostic_examples", "target", "arguments", *suite_options(config.evaluation, config.threat)}
     evaluation = config.evaluation.model_dump(mode="json", by_alias=True, include=taken)
     settings = flatten(
         {
-            "checkpoint": {"digest": checkpoint_digest},
-            "model": config.model.model_dump(exclude_none=True),
+            "checkpoint": {"digest": digest},
+            "model": model_settings(config, checkpoint),
             "data": {"name": config.data.name, "digest": test.digest},
             "threat": {} if suite.evaluator().brings_images else config.threat.plain(),
             "evaluation": {"suite": suite.name, **evaluation, "examples": min(suite.examples or len(test), len(test))},

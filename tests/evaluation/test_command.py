@@ -17,9 +17,10 @@ from rst.data.sources import load_test_set
 from rst.errors import RstError
 from rst.evaluate import job
 from rst.models import WideResNet, load_model, save_model
+from rst.models.robustbench import Published
 from rst.pipeline import run_experiment
 from rst.pipeline.evaluate_inputs import resolve
-from rst.pipeline.model_info import write_model_info
+from rst.pipeline.leaderboard import compare_with_published, write_model_info
 from rst.results.runs import find_runs
 from tests.evaluation.toys import CPU, as_floats
 from tests.offline_wandb import offline_runs
@@ -213,6 +214,32 @@ def test_a_runs_own_threat_class_needs_trust(tmp_path):
     with pytest.raises(RstError, match="trust=true"):
         resolve(compose("evaluate", [f"checkpoint={tmp_path}"]))
     assert resolve(compose("evaluate", [f"checkpoint={tmp_path}", "trust=true"]))[0].threat.target == "mine.Ball"
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "count", "warns"),
+    [(0.8969, 10_000, False), (0.8949, 10_000, True), (0.86, 200, False), (0.8, 200, True)],
+)
+def test_a_standard_accuracy_that_differs_from_the_published_one_is_warned_of(accuracy, count, warns):
+    published = Published("Carmon2019Unlabeled", "cifar10", "Linf", 8 / 255, 0.8969, 0.5953, True)
+    report = {"standard_accuracy": 1.0, "examples": 10, "standard_accuracy_all": accuracy, "examples_all": count}
+    line, warnings = compare_with_published(published, report, "cifar10")
+    assert "89.69% standard, 59.53% under AutoAttack at ℓ∞ ε = 8/255" in line
+    assert bool(warnings) == warns
+    assert compare_with_published(published, report, "svhn") == (line, [])
+
+
+def test_a_state_dict_goes_into_the_users_network(model, training, tmp_path, no_figures):
+    torch.save({"net": model.state_dict()}, tmp_path / "weights.pt")
+    words = ["data=digits", "threat.epsilon=0.1", "model=custom", f"model._target_={__name__}.small_network"]
+    command("checkpoint=weights.pt", *words, "run_dir=own")
+    command(f"checkpoint={training}", "run_dir=run")
+    assert (tmp_path / "own/outcomes.csv").read_text() == (tmp_path / "run/outcomes.csv").read_text()
+    assert list(report_in(tmp_path / "own")["code"]) == [f"{__name__}.small_network"]
+
+
+def small_network(num_classes):
+    return WideResNet(10, 1, num_classes, channels=1)
 
 
 def test_only_a_full_autoattack_run_gets_robustbenchs_file(tmp_path):
