@@ -11,7 +11,7 @@ def test_a_label_leaves_out_what_the_kind_of_teacher_implies():
 
 def test_values_sort_as_a_reader_expects():
     ordered = [None, 0.5, 3, 10, "WRN-28-4", "WRN-28-10", "auto"]
-    assert sorted(ordered[::-1], key=in_order) == ordered
+    assert sorted(["WRN-28-10", 10, "auto", None, 3, "WRN-28-4", 0.5], key=in_order) == ordered
 
 
 def test_thinning_keeps_the_ends():
