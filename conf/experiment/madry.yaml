@@ -1,5 +1,8 @@
 # @package _global_
 # Pure adversarial training (Madry et al. 2018), with the schedule of Rice et al. 2020
+defaults:
+  - override /model: preact_resnet18
+
 preferred:
   linf: {suite: fast}
   l2: {suite: fast}

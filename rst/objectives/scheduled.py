@@ -45,7 +45,9 @@ class ScheduledModule(LightningModule):
 
     def on_train_start(self) -> None:
         steps = self.trainer.estimated_stepping_batches
-        if (data := self._data()) and steps > data.steps:
+        if data := self._data():
+            self.follow(data.schedule)
+        if data and steps > data.steps:
             raise RstError(
                 f"To Lightning, all {data.schedule.epochs} epochs of an ImageDataModule are one pass. Use "
                 "rst.training.fit or Trainer(max_epochs=1), and set the length with Schedule(epochs=…)."

@@ -1,7 +1,8 @@
 """Two CPU ranks in one pair of processes, since each costs seconds to start."""
 
 import os
-import socket
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from rst.errors import RstError
 from rst.objectives import Mart, Standard
 from rst.training import fit
 from tests.makers import colour_data
+from tests.pipeline.commands import Command, srun_variables
 from tests.training import test_guard
 
 
@@ -35,10 +37,9 @@ class SpareLayer(Standard):
         self.spare = nn.Linear(1, 1)
 
 
-def one_rank(rank, port, folder):
-    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), RANK=str(rank), LOCAL_RANK=str(rank))
+def one_rank(rank, folder):
+    os.environ.update(MASTER_ADDR="127.0.0.1", RANK=str(rank), LOCAL_RANK=str(rank))
     os.environ.update(WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", GROUP_RANK="0")
-    torch.set_num_threads(1)
     dist.init_process_group("gloo")
 
     def on_two(**keys):
@@ -59,17 +60,21 @@ def one_rank(rank, port, folder):
     with pytest.raises(RstError, match=r"\+trainer.strategy=ddp_find_unused_parameters_true"):
         fit(SpareLayer(), colour_data(), **on_two())
     torch.save(found, folder / f"{rank}.pt")
+    dist.destroy_process_group()
 
 
 @pytest.mark.slow
 def test_accumulation_unused_parameters_and_the_guard_on_two_ranks(tmp_path):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    torch.multiprocessing.spawn(one_rank, (port, tmp_path), nprocs=2)
+    port = {"MASTER_PORT": srun_variables(1)[0]["MASTER_PORT"]}
+    for command in [Command("tests.training.test_ranks", [str(rank)], tmp_path, port) for rank in range(2)]:
+        command.finish()
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     torch.testing.assert_close(first[2], first[1], rtol=0, atol=1e-4)
     assert not torch.equal(first[1]["3.weight"], SpareHead()[3].weight)
     assert first["steps"] == [(step, 1) for step in range(8)] + [(step, 2) for step in range(4, 12)]
     torch.testing.assert_close(*first["guarded"], rtol=0, atol=0)
+
+
+if __name__ == "__main__":
+    one_rank(int(sys.argv[1]), Path())
