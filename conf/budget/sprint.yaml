@@ -17,7 +17,7 @@ attack:
   batch_statistics: false
 schedule:
   epochs: ${oc.select:baseline.epochs,10}
-  epoch_size: ${oc.select:baseline.epoch_size,5120}
+  epoch_size: ${oc.select:baseline.epoch_size,4096}
   batch_size: ${oc.select:baseline.batch_size,128}
   optimizer: ${oc.select:baseline.optimizer,muon}
   learning_rate: ${oc.select:baseline.learning_rate,0.02}
@@ -27,6 +27,8 @@ schedule:
   warmup: ${oc.select:baseline.warmup,0.03}
   hold: ${oc.select:baseline.hold,0.3}
 teacher:
+  # With few labels, the strided network makes a worse teacher than this one, which is also the laptop budget's.
+  default_model: wrn10_1
   schedule:
     epochs: 10
     epoch_size: 15360

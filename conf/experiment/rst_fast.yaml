@@ -12,7 +12,7 @@ preferred:
   # Held-out images always get a teacher, so its probabilities cost nothing more. Generated ones come with labels.
   soft_labels: {heldout: true}
 model:
-  lineage: deepmind
+  activation: silu
   normalize: true
 pool:
   role: pseudo_labelled

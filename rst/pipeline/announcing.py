@@ -7,11 +7,11 @@ from torch import nn
 
 from rst._runtime.hardware import describe_hardware
 from rst.attacks import frozen
-from rst.config import Model, Schedule
+from rst.config import Schedule
 from rst.config._threat import threat_text
 from rst.data.batches import steps_per_epoch
 from rst.objectives import Standard
-from rst.pipeline.networks import Start, network_label, teacher_model
+from rst.pipeline.networks import Start, model_label, network_label, teacher_model
 from rst.pipeline.objectives import attack_label, objective_label, step_passes, will_compile
 from rst.pipeline.run import Run
 
@@ -42,10 +42,6 @@ def describe_plan(run: Run, start: Start) -> str:
         "Time": _warn_of_duration(run, start.network) if world.device.type == "cpu" else None,
     }
     return "\n".join(f"{name:<8} {line}" for name, line in lines.items() if line)
-
-
-def model_label(model: Model) -> str:
-    return model.target or f"WRN-{model.depth}-{model.width}"
 
 
 def _teacher(run: Run) -> str:

@@ -9,16 +9,15 @@ from rst._runtime.hardware import describe_hardware, pick_device, pick_precision
 from rst._runtime.storage import default_cache_dir, is_read_only
 from rst._runtime.world import World
 from rst.config import TrainConfig
-from rst.data.batches import rows_per_rank
 from rst.models import save_model
 from rst.objectives import Objective
-from rst.pipeline.announcing import describe_plan, model_label
+from rst.pipeline.announcing import describe_plan
 from rst.pipeline.code import code_of, folder_for_code, store_code, stored_code
 from rst.pipeline.evaluation import check_evaluation, evaluate_run
 from rst.pipeline.folder import CHECKPOINT_FILE, MODEL_FILE, REPORT_FILE, make_once, read_report
 from rst.pipeline.identity import identify, idle_settings
 from rst.pipeline.inputs import gather_inputs, leak_warnings
-from rst.pipeline.networks import Start, check_network, network_label, start_network
+from rst.pipeline.networks import Start, check_network, model_label, network_label, start_network
 from rst.pipeline.objectives import objective_class, objective_warnings, student_objective
 from rst.pipeline.placing import place_run
 from rst.pipeline.pool import label_pool, log_pool
@@ -28,7 +27,8 @@ from rst.pipeline.run import Run
 from rst.pipeline.student import about, obtain_student
 from rst.pipeline.teacher import as_teachers_run, obtain_teacher
 from rst.pipeline.tracking import names_of, settings_record, tracking
-from rst.training.fitting import check_trainer
+from rst.training.fitting import check_batches, check_trainer
+from rst.training.guard import is_guarded
 
 if TYPE_CHECKING:
     import wandb
@@ -66,11 +66,11 @@ def run_command(
 def _plan(config: TrainConfig, world: World, swept: Mapping[str, str]) -> Run:
     """Everything that can be refused is refused here and in `_prepare_student`, before any training."""
     check_trainer(config.trainer, world)
-    rows_per_rank(config.schedule, world.size, with_pool=False)
+    check_batches(config.trainer, world, config.schedule, with_pool=config.pool.role != "unused")
     cache = config.cache_dir or default_cache_dir()
     inputs = gather_inputs(config, cache)
     if inputs.label_source == "teacher":
-        rows_per_rank(config.teacher.schedule, world.size, with_pool=False)
+        check_batches(config.trainer, world, config.teacher.schedule, with_pool=False)
     check_evaluation(config, inputs)
     identity = identify(config, inputs, pick_precision(config.trainer.precision, world.device), cache)
     identity, folder = world.on_main(partial(place_run, config, identity, model_label(config.model), swept, world))
@@ -89,7 +89,9 @@ def _prepare_student(run: Run) -> tuple[Start, Objective]:
         "train_logits": config.objective.target is None,
     }
     check_network(start.network, labelled, "The model", training=True, **trials)
-    return start, student_objective(config, start.network, labelled, run.world)
+    objective = student_objective(config, start.network, labelled, run.world)
+    is_guarded(config.guard, objective)  # for its refusal
+    return start, objective
 
 
 def _make_report(run: Run, start: Start, objective: Objective) -> dict[str, Any]:

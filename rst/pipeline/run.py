@@ -30,14 +30,19 @@ class Run:
     def precision(self) -> str:
         return self.identity.precision
 
-    def fit(self, objective: Objective, data: ImageDataModule, **options: Any) -> Fitted:
-        watch = self.config.watch
+    def fit(self, objective: Objective, data: ImageDataModule, name: str, **options: Any) -> Fitted:
+        """`name` is `teacher` or `student`. A user's callbacks are for the student alone."""
+        watch, trainer = (
+            self.config.watch,
+            {"precision": self.precision} | ({} if name == "student" else {"callbacks": []}),
+        )
         sample = random_sample(self.inputs.dataset.test, watch.examples)
         return fit(
             objective,
             data,
             watch=Probe(sample, threat_from_config(self.config.threat), watch.steps) if watch.examples else None,
-            trainer=self.config.trainer.model_copy(update={"precision": self.precision}),
+            trainer=self.config.trainer.model_copy(update=trainer),
+            name=name,
             world=self.world,
             min_interval=watch.min_interval,
             checkpoint_minutes=self.config.checkpoint_minutes,

@@ -60,7 +60,8 @@ def obtain_student(
         warnings = world.on_main(lambda: _check_teacher(run, teacher, finished=bool(finished))) if teacher else []
         if not finished:
             _train(run, objective, start, pool, facts, tracker)
-    return read_json(run.folder / TRAINING_FILE, newest_format=1) | {"warnings": warnings}
+    record = read_json(run.folder / TRAINING_FILE, newest_format=1)
+    return record | {"warnings": warnings + (record.get("guard") or {}).get("warnings", [])}
 
 
 def about(run: Run, *outside_data: str | None) -> dict[str, Any]:
@@ -77,7 +78,7 @@ def _train(
     def store(network: nn.Module, name: str) -> None:
         run.world.on_main(lambda: save_model(network, run.folder / name, start.description, **facts))
 
-    config, validation = run.config, run.inputs.validation
+    config, validation, threat = run.config, run.inputs.validation, threat_from_config(run.config.threat)
     fitted = run.fit(
         objective,
         data_module(config, run.inputs.labelled, pool, config.schedule, "student"),
@@ -85,9 +86,11 @@ def _train(
         folder=run.folder,
         history=History(run.folder, tracker),
         description=start.description,
-        validation=validation and Probe(validation, threat_from_config(config.threat), config.selection.steps),
+        validation=validation and Probe(validation, threat, config.selection.steps, config.selection.attack),
+        guard=config.guard,
     )
-    record = {"format": 1, "images_per_second": fitted.images_per_second, "selection": None, "about": facts}
+    record: dict[str, Any] = {"format": 1, "images_per_second": fitted.images_per_second, "selection": None}
+    record |= {"guard": fitted.guard, "about": facts}
     if fitted.best and validation:
         record["selection"] = {
             "validation_examples": len(validation),
@@ -149,6 +152,4 @@ def _check_teacher(run: Run, teacher: Teacher, *, finished: bool) -> list[str]:
         write_json(file, {"format": 1, "digest": teacher.digest})
     if first == teacher.digest or (first is None and teacher.was_cached):
         return []
-    return [
-        "The teacher was trained again after the student had begun, so it may differ from the one that it had."
-    ]
+    return ["The teacher was trained again after the student had begun, so it may differ from the one that it had."]
