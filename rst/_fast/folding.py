@@ -13,9 +13,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rst._fast import winograd
-from rst._fast.forward import chunk_size as cache_sized_chunk  # noqa: F401 (old spelling)
-from rst._fast.forward import eval_forward as fast_eval_forward  # noqa: F401 (old spelling)
-from rst._fast.forward import run_form as run_folded  # noqa: F401 (old spelling)
 
 Activation = Literal["relu", "silu"]
 

@@ -95,16 +95,21 @@ def _require_logits(output: Any, count: int, fault: str) -> None:
 @contextmanager
 def _restored(network: nn.Module, device: torch.device) -> Iterator[None]:
     """The network works on copies of its buffers, since train mode moves BatchNorm's statistics."""
-    states = [(module, module.training, dict(module._buffers)) for module in network.modules()]
-    lazy = {module for module, _, buffers in states if any(map(nn.parameter.is_lazy, buffers.values()))}
+    modes = [(module, module.training) for module in network.modules()]
+    # A lazy layer fills its buffers in its first call, and must keep them.
+    buffers = [
+        (module, key, buffer)
+        for module in network.modules()
+        for key, buffer in module.named_buffers(recurse=False, remove_duplicate=False)
+        if not nn.parameter.is_lazy(buffer)
+    ]
     try:
-        for module, _, buffers in states:
-            if module not in lazy:
-                module._buffers.update({key: each.clone() for key, each in buffers.items() if each is not None})
+        for module, key, buffer in buffers:
+            setattr(module, key, buffer.clone())
         with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
             yield
     finally:
-        for module, training, buffers in states:
+        for module, key, buffer in buffers:
+            setattr(module, key, buffer)
+        for module, training in modes:
             module.training = training
-            if module not in lazy:
-                module._buffers.update(buffers)

@@ -39,12 +39,12 @@ def describing(given: Mapping[str, Any]) -> dict[str, Any]:
 def import_known(file: Path, content: Any, given: Mapping[str, Any]) -> Contents:
     """A Wide ResNet, ResNet or PreActResNet. `given` has what the user says that the file does not."""
     entries = robustbench.candidates(file, given.get("robustbench"))
-    if entries and not any(each.shape for each in entries):
+    found = unwrap(file, content, network_prefixes, given.get("weights"))
+    if entries and not any(each.shape for each in entries) and (found is None or "robustbench" in given):
         raise RstError(
             f"{file} is RobustBench's {entries[0].published.name}, whose architecture rst does not have. "
             "Name the code that builds it: model=custom model._target_=package.function."
         )
-    found = unwrap(file, content, network_prefixes, given.get("weights"))
     if found is None:
         raise unknown_layout(file)
     stored_statistics = pop_statistics(found.weights) or pop_statistics(found.around)

@@ -14,6 +14,7 @@ from rst._fast.folding import Activation
 from rst._runtime.storage import check_format
 from rst.errors import RstError
 from rst.models.architectures import ARCHITECTURES, build_network
+from rst.models.description import Description
 from rst.models.files import find_checkpoint, read_checkpoint
 from rst.models.importing import Contents, describing, import_known, import_named
 from rst.models.layouts import read_shape
@@ -28,7 +29,7 @@ _CHOICES = {"activation": ("relu", "silu"), "shortcut": ("activated", "input")}
 class Checkpoint(NamedTuple):
     model: nn.Module
     file: Path
-    description: dict[str, Any]
+    description: Description
     extra: dict[str, Any]
     """What is known besides the weights, such as class names."""
     notices: list[str]
@@ -97,9 +98,8 @@ def load_checkpoint(
     _fill(file, model, found.weights, found.spare_keys)
     if "target" in found.description:
         model.description = found.description
-    description = dict(model.description)
     return Checkpoint(
-        model.eval(), file, description, found.extra, found.notices, is_ours, found.published, found.recognised
+        model.eval(), file, model.description, found.extra, found.notices, is_ours, found.published, found.recognised
     )
 
 

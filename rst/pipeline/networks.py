@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import nn
@@ -15,6 +15,7 @@ from rst.errors import RstError
 from rst.models import checking
 from rst.models.architectures import architecture_named, build_network, pretraining
 from rst.models.architectures import network_label as network_label
+from rst.models.description import Description
 from rst.models.files import find_checkpoint
 from rst.models.loading import Checkpoint, load_checkpoint
 from rst.pipeline.folder import REPORT_FILE, read_record
@@ -28,7 +29,7 @@ class Start(NamedTuple):
     """A network as a stage begins with it."""
 
     network: nn.Module
-    description: dict[str, Any]
+    description: Description
     outside_data: str | None
     """How its weights have learnt, or may have, from other images than the run's."""
     notices: list[str]
@@ -80,7 +81,7 @@ def start_network(model: Model, labelled: ImageSet, seed: int, role: str, *, tru
     network = fresh_network(description, seed, role)
     if "backbone" in description:
         # It has looked up its statistics, and names no download.
-        description = dict(network.description)  # type: ignore[arg-type]
+        description = cast(Description, network.description)
     pretrained = pretraining(description)
     return Start(network, description, pretrained and f"the {role}'s {pretrained}", notices)
 
@@ -100,13 +101,13 @@ def load_teacher(config: TrainConfig, labelled: ImageSet) -> Start:
     return Start(loaded.model, loaded.description, _outside_data(loaded, "teacher"), notices)
 
 
-def describe_network(model: Model, labelled: ImageSet) -> dict[str, Any]:
+def describe_network(model: Model, labelled: ImageSet) -> Description:
     values = _taken(model, always=_ALWAYS_DESCRIBED)
     if values.pop("normalize", False) and model.mean is None:
         values["mean"], values["std"] = channel_statistics(labelled)
     if "channels" in model_options(model):
         values["channels"] = labelled.image_shape[2]
-    return {"mean": None, "std": None, **values, "num_classes": labelled.num_classes}
+    return cast(Description, {"mean": None, "std": None, **values, "num_classes": labelled.num_classes})
 
 
 def fresh_network(description: Mapping[str, Any], seed: int, role: str) -> nn.Module:
@@ -131,13 +132,12 @@ def _start_from_checkpoint(model: Model, path: Path, labelled: ImageSet, seed: i
     if description["num_classes"] == classes and (not names or labelled.class_names in (None, names)):
         return Start(loaded.model.train(), description, outside_data, loaded.notices)
 
-    description = description | {"num_classes": classes}
+    description = {**description, "num_classes": classes}
     network, weights = fresh_network(description, seed, role), loaded.model.state_dict()
     # The head is whatever changes its shape with the number of classes.
-    same_count = loaded.description["num_classes"] == classes
-    other = (
-        fresh_network(description | {"num_classes": classes + 1}, seed, role) if same_count else network
-    ).state_dict()
+    other = network.state_dict()
+    if loaded.description["num_classes"] == classes:
+        other = fresh_network({**description, "num_classes": classes + 1}, seed, role).state_dict()
     head = [key for key, tensor in other.items() if key not in weights or tensor.shape != weights[key].shape]
     network.load_state_dict({key: tensor for key, tensor in weights.items() if key not in head}, strict=False)
     notices = [f"The {role} gets a new head, since the classes of {loaded.file} are not the data's."] if head else []

@@ -58,6 +58,15 @@ def test_the_check_finds_unused_parameters_and_leaves_no_trace():
     assert all(parameter.grad is None for parameter in network.parameters())
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_scripted_and_lazy_networks_pass():
+    scripted = torch.jit.script(nn.Sequential(nn.BatchNorm2d(3), nn.Flatten(), nn.Linear(192, 4)))
+    assert check_network(scripted, SHAPE, training=True).classes == 4
+    assert not scripted.state_dict()["0.running_mean"].any()
+    lazy = nn.Sequential(nn.LazyBatchNorm2d(), nn.Flatten(), nn.LazyLinear(4))
+    assert check_network(lazy, SHAPE, training=True).classes == 4
+
+
 def test_class_counts():
     check_classes("It", 10, 3, spare=True)
     for outputs, spare in ((10, False), (2, True)):
