@@ -54,6 +54,15 @@ def model_label(model: Model) -> str:
     return network_label(_taken(model, always=_ALWAYS_DESCRIBED))
 
 
+def model_recipe(model: Model) -> dict[str, Any]:
+    """For a teacher's digest: the keys that differ from their defaults, without those that have no effect."""
+    kept = {*model_options(model), "checkpoint"}
+    if model.architecture == Model().architecture and model.checkpoint is None:
+        # Teachers have been cached under these even where they had no effect.
+        kept |= _ALWAYS_DESCRIBED
+    return model.model_dump(mode="json", exclude_defaults=True, include=kept)
+
+
 def weight_files(model: Model) -> dict[str, Path]:
     """The keys that stand for files of weights. A digest takes each file's content in place of the key's value."""
     if model.checkpoint is not None:

@@ -11,7 +11,15 @@ from rst.data import ImageSet
 from rst.errors import RstError
 from rst.models import load_model, save_model
 from rst.models.loading import load_checkpoint
-from rst.pipeline.networks import load_teacher, model_label, model_options, start_network, teacher_model, weight_files
+from rst.pipeline.networks import (
+    load_teacher,
+    model_label,
+    model_options,
+    model_recipe,
+    start_network,
+    teacher_model,
+    weight_files,
+)
 from tests.makers import colour_images, config_of, small_network
 from tests.models.test_foreign import own_network
 from tests.models.test_loading import IMAGES, MEAN, STD
@@ -44,6 +52,13 @@ def test_a_budgets_default_teacher_gives_way():
     assert teacher_model(config_of(words)) == teacher_model(config_of("experiment=rst_trades teacher.model=wrn10_1"))
     assert teacher_model(config_of(f"{words} teacher.model=resnet18")).architecture == "resnet"
     assert not config_of(words).teacher.chosen
+
+
+def test_a_teachers_recipe_has_only_keys_with_an_effect():
+    timm = {"architecture": "timm", "backbone": "resnet18"}
+    assert model_recipe(Model(**timm, lineage="deepmind", normalize=True)) == timm
+    assert model_recipe(Model(checkpoint="a.pt", depth=10)) == {"checkpoint": "a.pt"}
+    assert model_recipe(Model(_target_=OWN, depth=10, stem="strided")) == {"target": OWN, "depth": 10}
 
 
 def test_arguments_that_nothing_takes_are_named():
