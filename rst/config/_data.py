@@ -5,7 +5,20 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field
 
 from rst.config._keys import key
-from rst.config._schema import Count, Number, PositiveCount, Section, Share, UserPath
+from rst.config._schema import (
+    Count,
+    Number,
+    Positive,
+    PositiveCount,
+    Section,
+    Seed,
+    Share,
+    ShareBelowOne,
+    Text,
+    UserPath,
+)
+
+Format = Literal["cifar", "npy", "npz", "parquet", "pickle", "mat", "idx", "folders", "table"]
 
 
 def _as_list(value: Any) -> Any:
@@ -14,11 +27,21 @@ def _as_list(value: Any) -> Any:
 
 
 class Data(Section):
-    READING_KEYS: ClassVar[tuple[str, ...]] = ("name", "path", "image_size", "channels")
+    READING_KEYS: ClassVar[tuple[str, ...]] = (
+        *("name", "path", "image_size", "channels", "format", "train", "test"),
+        *("test_fraction", "test_seed", "label_column", "pixel_max"),
+    )
     """The keys that say which images are read. `rst.evaluate` has only these, and takes them over from a run."""
 
     name: Literal["cifar10", "cifar100", "svhn", "digits", "custom"] = key("cifar10", "set by data=NAME")
     path: UserPath | None = key(None, "the file or folder; by default a download", affects="nothing")
+    format: Format | None = key(None, "read only this format, where the path holds several", affects="nothing")
+    train: Text | None = key(None, "the training split: a file, folder, table or glob in data.path", affects="nothing")
+    test: Text | None = key(None, "the test split, likewise", affects="nothing")
+    test_fraction: ShareBelowOne = key(0, "hold out this share of each class as the test split", affects="nothing")
+    test_seed: Seed = key(0, "decides which images data.test_fraction holds out", affects="nothing")
+    label_column: Text | None = key(None, "the column of a table or of Parquet with the classes", affects="nothing")
+    pixel_max: Positive | None = key(None, "the stored value that is white, as 4095 for 12 bits", affects="nothing")
     subsample: Annotated[Number, Field(ge=1)] = key(1, "use 1/subsample of the labels")
     image_size: Annotated[PositiveCount, Field(le=1024)] | None = key(None, "resize images to this side")
     channels: Literal[1, 3] | None = key(None, "convert images to grey (1) or colour (3)")
@@ -34,6 +57,8 @@ class Data(Section):
 class Pool(Section):
     name: Literal["tiny_images", "heldout", "files", "none"] = key("tiny_images", "set by pool=NAME")
     path: UserPath | None = key(None, "the file or folder of the pool's images", affects="nothing")
+    format: Format | None = key(None, "read only this format, where the path holds several", affects="nothing")
+    pixel_max: Positive | None = key(None, "the pool's value of white; by default data.pixel_max", affects="nothing")
     role: Literal["unused", "unlabelled", "pseudo_labelled"] = key("unused", "set by the experiment")
     labels: Literal["auto", "shipped", "teacher"] = key("auto", "whose labels the pool gets")
     prefer_shipped: bool = key(False, "whether labels=auto may take shipped labels", affects="nothing")

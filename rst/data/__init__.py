@@ -1,6 +1,6 @@
 """Image sets, where they come from, and the batches that training draws from them.
 
-The names load on first use, so that reading data imports neither Lightning nor torch.
+The names load on first use, so that reading data does not import Lightning.
 """
 
 from importlib import import_module
@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from rst.data.batches import Pool
     from rst.data.datamodule import ImageDataModule
     from rst.data.image_set import ImageSet
-    from rst.data.sources import Dataset, load_dataset, load_pool, load_test_set
+    from rst.data.labelled import Dataset
+    from rst.data.sources import load_dataset, load_pool, load_test_set
     from rst.data.splits import subsample
 
 __all__ = [

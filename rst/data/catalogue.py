@@ -8,6 +8,16 @@ from rst.data.readers import pickles
 from rst.data.readers.svhn import DIGITS
 
 CIFAR10_CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+CIFAR100_CLASSES = tuple(
+    """apple aquarium_fish baby bear beaver bed bee beetle bicycle bottle bowl boy bridge bus butterfly camel can castle
+    caterpillar cattle chair chimpanzee clock cloud cockroach couch crab crocodile cup dinosaur dolphin elephant
+    flatfish forest fox girl hamster house kangaroo keyboard lamp lawn_mower leopard lion lizard lobster man maple_tree
+    motorcycle mountain mouse mushroom oak_tree orange orchid otter palm_tree pear pickup_truck pine_tree plain plate
+    poppy porcupine possum rabbit raccoon ray road rocket rose sea seal shark shrew skunk skyscraper snail snake spider
+    squirrel streetcar sunflower sweet_pepper table tank telephone television tiger tractor train trout tulip turtle
+    wardrobe whale willow_tree wolf woman worm""".split()  # noqa: SIM905
+)
+_CIFAR_SIZES = (50_000, 10_000)
 
 TINY_IMAGES_FILE = "ti_500K_pseudo_labeled.pickle"
 TINY_IMAGES = Remote(
@@ -27,12 +37,15 @@ class Published:
     num_classes: int
     class_names: tuple[str, ...] | None = None
     places: tuple[str, ...] = ()  # Its folder and its archive in a torchvision root.
+    sizes: tuple[int, int] | None = None  # Of its training and test splits.
 
 
 PUBLISHED = {
-    "cifar10": Published((32, 32, 3), 10, CIFAR10_CLASSES, ("cifar-10-batches-py", "cifar-10-python.tar.gz")),
-    "cifar100": Published((32, 32, 3), 100, None, ("cifar-100-python", "cifar-100-python.tar.gz")),
-    "svhn": Published((32, 32, 3), 10, DIGITS),
+    "cifar10": Published(
+        (32, 32, 3), 10, CIFAR10_CLASSES, ("cifar-10-batches-py", "cifar-10-python.tar.gz"), _CIFAR_SIZES
+    ),
+    "cifar100": Published((32, 32, 3), 100, None, ("cifar-100-python", "cifar-100-python.tar.gz"), _CIFAR_SIZES),
+    "svhn": Published((32, 32, 3), 10, DIGITS, (), (73_257, 26_032)),
     "digits": Published((8, 8, 1), 10, DIGITS),
 }
 

@@ -2,9 +2,13 @@
 
 from pathlib import Path
 
-from rst.data.catalogue import CIFAR10_CLASSES, PUBLISHED
+import numpy as np
+
+from rst.data.account import Account
+from rst.data.catalogue import CIFAR10_CLASSES, CIFAR100_CLASSES, PUBLISHED
 from rst.data.image_set import ImageSet
 from rst.data.readers.assemble import renumbered
+from rst.data.readers.names import listed
 from rst.errors import RstError
 
 # With this many images a class, a split that lacks half of the classes is another data set.
@@ -34,20 +38,83 @@ def with_published_classes(images: ImageSet, name: str, source: Path, *, is_comp
     )
 
 
-def with_classes_of(train: ImageSet, test: ImageSet, source: Path) -> ImageSet:
+def misnumbering(name: str, found: tuple[str, ...] | None) -> str | None:
+    """Where a named data set's classes have other names, a sentence on one that has lost its published number."""
+    known, own = _published_names(name), [each.casefold() for each in found or ()]
+    moved = [each for number, each in enumerate(own) if each in known and known.index(each) != number]
+    if not found or not moved:
+        return None
+    strange = [repr(each) for each in found if each.casefold() not in known] or [repr(found[own.index(moved[0])])]
+    return (
+        f"data={name} has no class called {listed(strange)}, so the classes are numbered by the names found: "
+        f"{moved[0]!r} is {own.index(moved[0])}, and not {known.index(moved[0])} as published."
+    )
+
+
+def check_published_names(images: ImageSet, name: str, account: Account) -> None:
+    known, found = _published_names(name), images.class_names or ()
+    strange = [f"{own!r} for {usual!r}" for own, usual in zip(found, known, strict=False) if own.casefold() != usual]
+    if sentence := misnumbering(name, found):
+        account.doubt(f"{sentence} A model from elsewhere will score wrongly; rename the classes to mend that.")
+    elif strange:
+        # A name or two that keep their places, as when the hub's CIFAR-100 calls the crab "cra", shift nothing.
+        say = account.note if len(strange) <= len(known) / 5 else account.doubt
+        say(f"The classes are not named as those of data={name}, and are taken in this order: {listed(strange, 10)}.")
+
+
+def with_classes_of(train: ImageSet, test: ImageSet, source: Path, account: Account) -> ImageSet:
     """The test set, numbered as the training set is. It may lack classes, but not have others."""
-    labels = test.labels
+    labels, ours, theirs = test.labels, train.class_names, test.class_names
     assert labels is not None
-    if train.class_names and test.class_names:
-        if unknown := [name for name in test.class_names if name not in train.class_names]:
+    if ours and theirs:
+        by_case = {name.casefold(): name for name in ours}
+        theirs = tuple(name if name in ours else by_case.get(name.casefold(), name) for name in theirs)
+        if unknown := [name for name in theirs if name not in ours]:
             raise RstError(
                 f"{source} has the class {unknown[0]!r}, which is not among the {train.num_classes} classes of the "
                 "training set: rename or remove it."
             )
-        labels = renumbered(labels, test.class_names, train.class_names)
+        labels = renumbered(labels, theirs, ours)
+    elif theirs and all(name.isdecimal() and int(name) < train.num_classes for name in theirs):
+        labels = np.array([int(name) for name in theirs])[labels]
     elif labels.max() >= train.num_classes:
         raise RstError(
             f"{source} has labels up to {labels.max()}, but the training set has only {train.num_classes} classes: "
             "number both from 0."
         )
-    return test._relabelled(labels, train.class_names, train.num_classes)
+    elif (names := ours or theirs) and names != tuple(map(str, range(len(names)))):
+        account.doubt(
+            f"One split names its classes, and the other only numbers them: {source} is taken to agree with the "
+            f"training set on the order {listed(names)}."
+        )
+    return test._relabelled(labels, ours, train.num_classes)
+
+
+def check_classes(train: ImageSet, test: ImageSet, source: Path, account: Account) -> None:
+    """Compare the classes that have images in each split."""
+    assert train.labels is not None and test.labels is not None
+    trained, tested = np.unique(train.labels), np.unique(test.labels)
+    shift = tested[0] - trained[0]
+    if shift and len(tested) == len(trained) and np.all(tested - trained == shift):
+        raise RstError(
+            f"{source} has labels from {tested[0]} to {tested[-1]}, but the training set from {trained[0]} to "
+            f"{trained[-1]}: number the classes of both alike, from 0."
+        )
+
+    def named(numbers: np.ndarray) -> str:
+        return listed([train.class_names[number] if train.class_names else number for number in numbers])
+
+    if len(untrained := np.setdiff1d(tested, trained)):
+        account.doubt(f"{source} has images of classes that have no training images: {named(untrained)}.")
+    if len(empty := np.setdiff1d(np.arange(train.num_classes), np.union1d(trained, tested))):
+        account.doubt(
+            f"Of the {train.num_classes:,} classes, these have no images: {named(empty)}. Labels count from 0."
+        )
+    if len(untested := np.setdiff1d(trained, tested)):
+        account.note(f"The test split has no images of these classes: {named(untested)}.")
+
+
+def _published_names(name: str) -> tuple[str, ...]:
+    if name == "cifar100":
+        return CIFAR100_CLASSES
+    return (name in PUBLISHED and PUBLISHED[name].class_names) or ()

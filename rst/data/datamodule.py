@@ -80,6 +80,10 @@ class ImageDataModule(LightningDataModule):
         )
         return _Loader(self.steps, lambda: batches.stream(self.trainer.global_step if self.trainer else 0, self.steps))
 
+    def val_dataloader(self) -> Any:
+        """The test set, for `Trainer.validate` alone: nothing in a training may depend on it."""
+        return [] if self.trainer and self.trainer.state.fn == "fit" else self.test_dataloader()
+
     def test_dataloader(self) -> Any:
         if (test := self.test) is None:
             raise RstError("This ImageDataModule was given no test set.")

@@ -25,10 +25,12 @@ def remembered(memo: Path | None, compute: Callable[[], T]) -> T:
     """The JSON value in `memo`, computed and stored first if it is not there."""
     if memo is None:
         return compute()
-    with suppress(RstError):
+    with suppress(RstError, KeyError):
         return read_json(memo, newest_format=FORMAT)["value"]
     value = compute()
-    write_json(memo, {"format": FORMAT, "value": value})
+    # It only saves time, so a read-only cache is no error.
+    with suppress(RstError):
+        write_json(memo, {"format": FORMAT, "value": value})
     return value
 
 

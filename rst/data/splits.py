@@ -22,6 +22,19 @@ def hold_out(labelled: ImageSet, fraction: float, seed: int) -> tuple[ImageSet, 
     return kept, validation
 
 
+def split_off_test(images: ImageSet, fraction: float, seed: int) -> tuple[ImageSet, ImageSet]:
+    """The training and the test images. Each class gives its share to the test set, and keeps at least one image."""
+    assert images.labels is not None
+    shuffled = np.random.RandomState(derive_seed(seed, "test") % 2**32).permutation(len(images))
+    by_class = shuffled[np.argsort(images.labels[shuffled], kind="stable")]
+    is_test = np.zeros(len(images), bool)
+    for rows in np.split(by_class, np.cumsum(np.bincount(images.labels))[:-1]):
+        is_test[rows[: min(max(round(len(rows) * fraction), 1), len(rows) - 1)]] = True
+    if not is_test.any():
+        raise RstError("data.test_fraction needs a class with at least two images.")
+    return images.subset(np.flatnonzero(~is_test)), images.subset(np.flatnonzero(is_test))
+
+
 def random_sample(images: ImageSet, count: int) -> ImageSet:
     """The same draw for every run."""
     return _split(images, min(count, len(images)), derive_seed("sample"))[0]

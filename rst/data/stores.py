@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -36,6 +37,15 @@ def progress(description: str, total: int | None) -> tqdm:
 
 def integers_digest(values: np.ndarray) -> str:
     return hashlib.sha256(np.ascontiguousarray(values, dtype="<i8").data).hexdigest()[:16]
+
+
+class Brightness(NamedTuple):
+    low: int
+    high: int
+    typical_high: int
+    """The median of each image's brightest value, over a sample."""
+    is_varied: int
+    """Whether any two images differ."""
 
 
 class Pixels:
@@ -68,6 +78,23 @@ class Pixels:
     def digest(self) -> str:
         """Of the pixels alone, not of their files: those may hold labels too, and may be cut into other parts."""
         return remembered(self._memo, self._hash)
+
+    @cached_property
+    def brightness(self) -> Brightness:
+        memo = self._memo and self._memo.with_suffix(".brightness.json")
+        return Brightness(*remembered(memo, self._measure))
+
+    def _measure(self) -> list[int]:
+        count = min(len(self), 256, block_rows(self.image_shape))
+        sample = self.take(np.linspace(0, len(self) - 1, count).astype(np.int64)).reshape(count, -1)
+        low, high, is_varied = sample.min(), sample.max(), np.any(sample != sample[0])
+        # Nearly every set reaches both ends within the sample, and is not read further.
+        for block in (block for part in self._parts for block in blocks_of(part)):
+            if (low, high, is_varied) == (0, 255, True):
+                break
+            low, high = min(low, block.min()), max(high, block.max())
+            is_varied = is_varied or np.any(block != sample[0].reshape(self.image_shape))
+        return [int(low), int(high), int(np.median(sample.max(1))), int(is_varied)]
 
     def _advise(self, *, is_scattered: bool) -> None:
         """Left alone, the system reads a hundred neighbours from disk for each small image drawn at random."""

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from rst._runtime.seeds import derive_seed
 from rst._runtime.storage import digest_of
 from rst.config import Data, Schedule, TrainConfig
-from rst.data import Dataset, ImageSet, Pool, load_dataset, load_pool, load_test_set, subsample
+from rst.data import Dataset, ImageSet, Pool, subsample
 from rst.data.account import Account
 from rst.data.augment import checked_augmentations
+from rst.data.classes import misnumbering
+from rst.data.labelled import read_dataset, read_test_set
 from rst.data.overlap import count_shared
+from rst.data.pools import read_pool
 from rst.data.splits import hold_out
 from rst.errors import NotApplicable, RstError
 
@@ -71,10 +74,19 @@ def gather_test_set(
 ) -> EvaluationInputs:
     """`trained_digest` is the `data.digest` of a training on this data; `model_classes` are a checkpoint's own."""
     account = Account()
-    options: dict[str, Any] = {"cache_dir": cache, "image_size": data.image_size, "channels": data.channels}
-    test = load_test_set(data.name, data.path, **options)
-    if trained_digest and data.path and data_digest(load_dataset(data.name, data.path, **options)) != trained_digest:
-        account.doubt(f"The data in {data.path} has changed since the training.")
+    test = read_test_set(data, cache, account)
+    account.close()
+    if (sentence := misnumbering(data.name, test.class_names)) and tuple(model_classes or ()) != test.class_names:
+        raise RstError(f"{sentence} Rename the classes, or use data=custom if the model numbers them this way.")
+    if trained_digest and data.path:
+        try:
+            if data_digest(read_dataset(data, cache, Account())) != trained_digest:
+                account.doubt(
+                    f"The data in {data.path} has changed since the training, "
+                    "so the model may have been trained on these test images."
+                )
+        except RstError as error:
+            account.doubt(f"The data in {data.path} may have changed since the training: {error}")
     return EvaluationInputs(test, account=account)
 
 
@@ -85,20 +97,24 @@ def gather_inputs(config: TrainConfig, cache: Path) -> Inputs:
         for name in _keys_for_a_teacher(config):
             account.doubt(f"{name} has no effect, since the run has no teacher.")
     data = config.data
-    dataset = load_dataset(data.name, data.path, cache_dir=cache, image_size=data.image_size, channels=data.channels)
+    account.set_aside(filter(None, [config.runs_root, config.run_dir]))
+    dataset = read_dataset(data, cache, account)
     checked_augmentations(data.augment, dataset.train)
     labelled, left_out = subsample(dataset.train, data.subsample, config.seed)
     validation = None
     if config.selection.fraction:
         labelled, validation = hold_out(labelled, config.selection.fraction, config.seed)
     if config.pool.role == "unused":
+        account.close()
         return Inputs(dataset, labelled, validation, None, "none", None, account=account)
     if config.pool.name == "heldout":
         pool = left_out
         if not len(pool):
             raise _no_images_left_out(config)
     else:
-        pool = load_pool(config.pool.name, config.pool.path, image_shape=labelled.image_shape, cache_dir=cache)
+        settings = config.pool.model_copy(update={"pixel_max": config.pool.pixel_max or data.pixel_max})
+        pool = read_pool(settings, labelled.image_shape, cache, account)
+    account.close()
     mismatch = _why_labels_do_not_fit(config, pool, labelled)
     source = _label_source(config, mismatch)
     digest = None if config.pool.name == "heldout" else pool.digest if source == "shipped" else pool.images_digest

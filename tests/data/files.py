@@ -1,5 +1,6 @@
 """Writers of small files in the layouts that users have."""
 
+import gzip
 import io
 import json
 import pickle
@@ -39,6 +40,16 @@ def write_folder(folder, images, labels=None, names=None):
     for row, image in enumerate(images):
         subfolder = "" if labels is None else str(names[labels[row]] if names else labels[row])
         made(folder / subfolder / f"{row:04}.png").write_bytes(png(image))
+
+
+def write_table(path, header, pattern, labels, names=None, first=0):
+    rows = [pattern.format(row=row, label=names[label] if names else label) for row, label in enumerate(labels, first)]
+    made(path).write_text("\n".join([header, *rows, ""]))
+
+
+def write_idx(path, array):
+    content = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.astype(np.uint8).tobytes()
+    made(path).write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
 
 
 def write_parquet(path, images, labels=None, names=None, columns=("img", "label")):

@@ -96,7 +96,60 @@ def pickle_a_split(root):
         files.write_pickle(root / f"{split}.pkl", {b"data": images, b"labels": list(labels)})
 
 
+def folders_unpacked_into_their_own_names(root):
+    for split, content in SPLITS.items():
+        files.write_folder(root / f"seg_{split}" / f"seg_{split}", *content, NAMES)
+
+
+def metadata_in_each_split(root):
+    for split, (images, labels) in SPLITS.items():
+        files.write_folder(root / split, images)
+        files.write_table(root / split / "metadata.csv", "file_name,label", "{row:04}.png,{label}", labels, NAMES)
+
+
+def one_metadata_for_both_splits(root):
+    lines = ""
+    for split, (images, labels) in SPLITS.items():
+        files.write_folder(root / split, images)
+        lines += "".join(f'{{"file_name": "{split}/{row:04}.png", "label": {n}}}\n' for row, n in enumerate(labels))
+    (root / "metadata.jsonl").write_text(lines)
+
+
+def kaggle_tables(root):
+    for split, (images, labels) in SPLITS.items():
+        files.write_folder(root / f"{split}_images", images)
+        files.write_table(root / f"{split}Labels.csv", ",id,breed", "7{row},{row},{label}", labels, NAMES)
+    (root / "sample_submission.csv").write_text("id,label\n0,cat\n")
+
+
+def tables_over_one_folder(root):
+    files.write_folder(root / "images", np.concatenate([TRAIN[0], TEST[0]]))
+    for split, first in (("train", 0), ("test", 20)):
+        files.write_table(root / f"{split}.txt", "", "images/{row:04}.png {label}", SPLITS[split][1], first=first)
+
+
+def table_with_a_column_of_splits(root):
+    files.write_folder(root / "images", np.concatenate([TRAIN[0], TEST[0]]))
+    rows = [f"{row:04}.png,{n},{'train' if row < 20 else 'test'}" for row, n in enumerate([*TRAIN[1], *TEST[1]])]
+    (root / "labels.csv").write_text("\n".join(["image,class,split", *rows]))
+
+
+def tiny_imagenet(root):
+    files.write_folder(root / "train", *TRAIN, [f"{name}/images" for name in NAMES])
+    files.write_folder(root / "val/images", TEST[0])
+    files.write_folder(root / "test/images", sample(3)[0])
+    files.write_table(root / "val/val_annotations.txt", "", "{row:04}.png\t{label}\t0\t0\t7\t7", TEST[1], NAMES)
+    (root / "wnids.txt").write_text("\n".join(NAMES))
+
+
 LAYOUTS = [
+    folders_unpacked_into_their_own_names,
+    metadata_in_each_split,
+    one_metadata_for_both_splits,
+    kaggle_tables,
+    tables_over_one_folder,
+    table_with_a_column_of_splits,
+    tiny_imagenet,
     torchvision_root,
     batches_folder,
     archive,
@@ -124,7 +177,7 @@ def assert_holds(image_set, images, labels):
     ("layout", "name"),
     [(shared_root, "cifar10"), *((layout, name) for layout in LAYOUTS for name in ("cifar10", "custom"))],
 )
-def test_every_layout_gives_the_same_data_and_is_left_untouched(layout, name, tmp_path, cache):
+def test_every_layout_gives_the_same_data_and_is_left_untouched(layout, name, tmp_path, cache, capsys):
     path = layout(tmp_path) or tmp_path
     before = sorted(tmp_path.rglob("*"))
     data = load_dataset(name, path, cache_dir=cache)
@@ -134,6 +187,7 @@ def test_every_layout_gives_the_same_data_and_is_left_untouched(layout, name, tm
     assert name == "custom" or data.train.class_names == data.test.class_names == NAMES
     assert load_test_set(name, path, cache_dir=cache).digest == data.test.digest
     assert sorted(tmp_path.rglob("*")) == before
+    assert name != "custom" or "Warning" not in capsys.readouterr().err
 
 
 def test_cifar_and_svhn_are_read_as_torchvision_reads_them(tmp_path, cache, monkeypatch):

@@ -3,25 +3,34 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
-from rst._runtime.storage import digest_of, file_digest
+from rst._runtime.storage import digest_of
 from rst.data.memo import file_stamp
-from rst.data.readers.base import Options, Part, split_of, words_of
-from rst.data.readers.conversion import Decoded, converted
-from rst.data.readers.pixel_values import as_uint8, channel_last
+from rst.data.readers.base import Options, Part
+from rst.data.readers.conversion import Decoded, content_of, converted
+from rst.data.readers.names import IMAGE_WORDS, LABEL_WORDS, listed, split_of, words_of
+from rst.data.readers.pixel_values import channel_last, from_blocks, stays_as_stored
 from rst.data.readers.stored_array import StoredArray, arrays_in
 from rst.errors import RstError
 
-SUFFIXES = (".npy", ".npz")
-IMAGE_WORDS = {"x", "xs", "image", "images", "img", "imgs", "data", "inputs", "samples"}
-LABEL_WORDS = {"y", "ys", "label", "labels", "lbl", "lbls", "target", "targets"}
 NAME_KEYS = ("class_names", "classes", "label_names")
 
 
 def has_split(file: Path, split: str) -> bool:
     """Whether the file has a key such as x_train."""
     return any(split_of(array.key) == split for array in arrays_in(file))
+
+
+def has_images(file: Path) -> bool:
+    return any(len(array.shape) >= 3 for array in arrays_in(file))
+
+
+def labels_beside(file: Path) -> Path | None:
+    """y_train.npy for x_train.npy, if it is there."""
+    others = sorted(file.parent.glob("*.npy")) if file.suffix.lower() == ".npy" else []
+    named = (other for other in others if LABEL_WORDS.intersection(words_of(other.stem)))
+    return next(
+        (other for other in named if _without_role(words_of(other.stem)) == _without_role(words_of(file.stem))), None
+    )
 
 
 def read(files: Sequence[Path], options: Options, split: str | None = None) -> list[Part]:
@@ -35,8 +44,13 @@ def read(files: Sequence[Path], options: Options, split: str | None = None) -> l
         _part(images, _labels_of(images, stored), _class_names(images, stored), options) for images in found if images
     ]
     if not parts:
-        contents = ", ".join(f"{array.key or 'an array'} {array.shape}" for array in stored[:6]) or "nothing"
-        raise RstError(f"{files[0]} holds no images of shape (N, H, W, C), only {contents}.")
+        if not stored:
+            raise RstError(f"{files[0]} is an archive without NumPy arrays: unpack it, or save them with np.savez.")
+        contents = ", ".join(f"{array.key or 'an array'} {array.shape}" for array in stored[:6])
+        raise RstError(f"{files[0]} holds no images of shape (N, H, W, C), only {contents}. Reshape flat images.")
+    unread = [array for array in stored if len(array.shape) >= 3 and array not in found]
+    if names := [f"{array.key} in {array.path}" for array in unread]:
+        options.account.doubt(f"These arrays could hold images, and are left out: {listed(names)}.")
     return parts
 
 
@@ -82,12 +96,15 @@ def _class_names(images: StoredArray, stored: list[StoredArray]) -> tuple[str, .
 
 def _part(images: StoredArray, labels: StoredArray | None, names: tuple[str, ...] | None, options: Options) -> Part:
     def decode() -> Decoded:
-        return Decoded(as_uint8(images.blocks, images.dtype, images.path), images.shape[0])
+        return from_blocks(images.blocks, images.shape[0], images.dtype, images.path, options.pixel_max)
 
-    if not images.shape[0] or (images.offset is not None and images.dtype == np.uint8):
+    options.account.use(array.path for array in (images, labels) if array)
+    if not images.shape[0] or (images.offset is not None and stays_as_stored(images.dtype, options.pixel_max)):
         pixels = channel_last(images.load(), images.path)
     else:
-        key = ["array", file_digest(images.path, options.cache_dir), images.key]
-        pixels = converted(images.path, key, options.cache_dir, decode).images
+        key = ["array", *content_of([images.path], options), images.key]
+        pixels = converted(images.path, key, options, decode).images
     identity = digest_of([(file_stamp(array.path), array.key) for array in (images, labels) if array])
+    if options.pixel_max:
+        identity += f"/{options.pixel_max}"
     return Part(images.path, identity, pixels, labels.load if labels else None, names)

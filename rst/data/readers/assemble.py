@@ -1,6 +1,5 @@
 """Join parts into an ImageSet. Their labels are checked and joined once, so that a second start reads none."""
 
-import sys
 import unicodedata
 from collections.abc import Sequence
 from itertools import chain
@@ -11,23 +10,25 @@ import numpy as np
 
 from rst.data.image_set import MAX_CLASSES, UNLABELLED, ImageSet, describe_shape
 from rst.data.memo import memo_path
-from rst.data.readers.base import Part
+from rst.data.readers.base import Options, Part
 from rst.data.readers.conversion import cached, save_array
+from rst.data.readers.names import listed
 from rst.data.stores import Labels, Pixels
 from rst.errors import RstError
 
 
-def assemble(parts: Sequence[Part], cache_dir: Path, *, is_pool: bool, quiet: bool = False) -> ImageSet:
+def assemble(parts: Sequence[Part], options: Options) -> ImageSet:
     """Where some labels are missing, a pool keeps all images and no labels, and a labelled set the labelled images."""
-    source = parts[0].source
+    source, is_pool = parts[0].source, options.section == "pool"
     for part in parts:
         if part.images.shape[1:] != parts[0].images.shape[1:]:
             raise RstError(
                 f"{part.source} holds images of {describe_shape(part.images.shape[1:])}, but {source} of "
                 f"{describe_shape(parts[0].images.shape[1:])}: all parts must have one shape."
             )
+    _doubt_copies(parts, options)
     identities = [part.identity for part in parts]
-    pixels = Pixels([part.images for part in parts], memo_path(cache_dir, "pixels", identities))
+    pixels = Pixels([part.images for part in parts], memo_path(options.cache_dir, "pixels", identities))
     if not len(pixels):
         raise RstError(f"{source} holds no images.")
     if not any(part.read_labels for part in parts):
@@ -39,7 +40,7 @@ def assemble(parts: Sequence[Part], cache_dir: Path, *, is_pool: bool, quiet: bo
         return Labels(values, entry["num_classes"], entry["digest"]), entry["class_names"], entry["unlabelled"]
 
     labels, names, unlabelled = cached(
-        cache_dir,
+        options,
         ["labels", identities, [part.class_names for part in parts]],
         source,
         lambda to: _join(parts, to),
@@ -49,12 +50,24 @@ def assemble(parts: Sequence[Part], cache_dir: Path, *, is_pool: bool, quiet: bo
         return ImageSet._from_stores(pixels, labels, names)
     if unlabelled == len(pixels):
         return ImageSet._from_stores(pixels, None, None)
+    if not is_pool and not names and labels.num_classes == 2 and not np.any(labels.values == 0):
+        raise RstError(f"{source} has the labels -1 and 1, but -1 means no label: number the classes 0 and 1.")
     outcome = "the pool's labels are not used" if is_pool else "they are left out"
-    if not quiet:
-        print(f"{unlabelled:,} of the {len(pixels):,} images in {source} have no label: {outcome}.", file=sys.stderr)
+    where = source if len(parts) == 1 else listed([part.source for part in parts])
+    options.account.doubt(f"{unlabelled:,} of the {len(pixels):,} images in {where} have no label (or -1): {outcome}.")
     if is_pool:
         return ImageSet._from_stores(pixels, None, None)
     return ImageSet._from_stores(pixels, labels, names).subset(np.flatnonzero(labels.values != UNLABELLED))
+
+
+def _doubt_copies(parts: Sequence[Part], options: Options) -> None:
+    """By each part's length and three of its images, so that large parts are not read."""
+    first_with: dict[tuple[int, bytes], Part] = {}
+    for part in parts:
+        if count := len(part.images):
+            first = first_with.setdefault((count, part.images[[0, count // 2, -1]].tobytes()), part)
+            if first is not part:
+                options.account.doubt(f"{part.source} seems a copy of {first.source}, and its images count again.")
 
 
 def class_order(names: Sequence[str]) -> list[str]:

@@ -1,29 +1,41 @@
 """What every reader takes and gives, and how it reports a bad file."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
+from rst.data.account import Account
 from rst.errors import RstError
 
-SPLIT_WORDS = {
-    "train": {"train", "training"},
-    "test": {"test", "testing"},
-    "val": {"val", "valid", "validation"},
-}
+
+class NoLabels(RstError):
+    """No fault in a test split, if a validation split can take its place."""
+
+    @classmethod
+    def of(cls, source: Path) -> "NoLabels":
+        return cls(
+            f"{source} has no labels: put the images in one folder a class, list them with their labels in "
+            "metadata.csv, or store an array of labels under the name 'label'."
+        )
 
 
 @dataclass(frozen=True)
 class Options:
-    """Where conversions are kept, and the (H, W) and channels that decoded images get (None: their own)."""
-
     cache_dir: Path
+    account: Account
+    section: Literal["data", "pool"]
+    """Whose keys apply. Only `data` needs labels."""
     size: tuple[int, int] | None = None
+    """The (H, W) that image files get. None leaves this, or the channels, to the files."""
     channels: int | None = None
+    pixel_max: float | None = None
+    label_column: str | None = None
+    scales: dict[tuple[str, float], Path] = field(default_factory=dict)
+    """Filled while reading: for each type of pixels and value taken for white, a file that has them."""
 
 
 @dataclass(frozen=True)
@@ -35,26 +47,6 @@ class Part:
     images: np.ndarray
     read_labels: Callable[[], np.ndarray] | None
     class_names: tuple[str, ...] | None
-
-
-def words_of(name: str) -> list[str]:
-    """'X_train-01' and 'xTrain01' both give x, train, 01."""
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
-
-
-def split_of(name: str) -> str | None:
-    """The split that a file name or key speaks of. The last word wins, as in 'train_test_set-test'."""
-    return next((split for word in words_of(name)[::-1] for split, own in SPLIT_WORDS.items() if word in own), None)
-
-
-def natural_order(name: object) -> tuple[list[str | int], str]:
-    """A sort key that puts part2 before part10."""
-    pieces = re.split(r"(\d+)", str(name))
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], str(name)
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir", "lost+found")
 
 
 def placeholder_kind(head: bytes) -> str | None:
@@ -91,3 +83,11 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except Exception as error:
         reason = str(error).partition("\n")[0][:120] or type(error).__name__
         raise RstError(f"{path} is cut off, damaged or not {kind} ({reason}): download or copy it again.") from error
+
+
+@contextmanager
+def file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RstError(f"Cannot use {error.filename or 'the data'}: {error.strerror or error}.") from error

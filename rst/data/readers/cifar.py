@@ -5,7 +5,9 @@ torchvision's own reader would unpack the archive into the user's folder, and re
 
 import io
 import tarfile
+import zlib
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,15 +16,28 @@ import numpy as np
 from rst.data.readers.base import Options, Part, reading
 from rst.data.readers.conversion import Decoded, content_of, converted
 from rst.data.readers.pickles import images_and_labels, text_of, unpickle
-from rst.data.readers.pixel_values import as_uint8
+from rst.data.readers.pixel_values import from_arrays
 from rst.errors import RstError
 
-ARCHIVE_SUFFIXES = (".gz", ".tgz", ".tar")
 _BATCHES = {
     "train": ([f"data_batch_{number}" for number in range(1, 6)], ["train"]),
     "test": (["test_batch"], ["test"]),
 }
 _META = ("batches.meta", "meta")
+
+
+def is_archive(file: Path) -> bool:
+    name = file.name.lower()
+    with suppress(EOFError, zlib.error):
+        return name.endswith((".tar.gz", ".tgz", ".tar")) or (name.endswith(".gz") and tarfile.is_tarfile(file))
+    return False
+
+
+def is_packed(file: Path, folders: Collection[Path]) -> bool:
+    """Whether it is CIFAR's archive, and not also there unpacked, as torchvision leaves it."""
+    stem = file.name.lower().partition("python")[0]
+    is_unpacked = any(folder.name.lower().startswith(stem) for folder in folders)
+    return stem.startswith("cifar") and is_archive(file) and not is_unpacked
 
 
 def batches_of(split: str, present: Collection[str]) -> list[str]:
@@ -39,9 +54,9 @@ def read_folder(folder: Path, split: str, options: Options) -> list[Part]:
         for path in files:
             with reading(path, "a CIFAR batch"), path.open("rb") as file:
                 contents[path.name] = unpickle(file, path)
-        return _join(contents, split, folder)
+        return _join(contents, split, folder, options)
 
-    return [converted(folder, ["cifar", content_of(files, options.cache_dir)], options.cache_dir, decode)]
+    return [converted(folder, ["cifar", content_of(files, options)], options, decode)]
 
 
 def read_archive(path: Path, split: str, options: Options) -> list[Part]:
@@ -53,23 +68,20 @@ def read_archive(path: Path, split: str, options: Options) -> list[Part]:
                 name = PurePosixPath(member.name).name
                 if name in wanted and member.isfile() and (file := archive.extractfile(member)):
                     contents[name] = unpickle(io.BytesIO(file.read()), path)
-        return _join(contents, split, path)
+        return _join(contents, split, path, options)
 
-    return [converted(path, ["cifar", content_of([path], options.cache_dir), split], options.cache_dir, decode)]
+    return [converted(path, ["cifar", content_of([path], options), split], options, decode)]
 
 
-def _join(contents: dict[str, dict[str, Any]], split: str, source: Path) -> Decoded:
+def _join(contents: dict[str, dict[str, Any]], split: str, source: Path, options: Options) -> Decoded:
     names = batches_of(split, contents)
     if not names or not set(names) <= set(contents):
         raise RstError(
-            f"{source} lacks CIFAR's {split} batches: if it is another archive, unpack it and give the folder."
+            f"{source} lacks CIFAR's {split} batches, and no other archive is read: unpack it, and give the folder."
         )
     with reading(source if source.is_file() else source / names[0], "a CIFAR batch"):
         batches = [images_and_labels(contents[name], source / name) for name in names]
         labels = np.concatenate([labels for _, labels in batches if labels is not None])
     meta = next((contents[name] for name in _META if name in contents), {})
     class_names = tuple(map(text_of, meta.get("label_names") or meta.get("fine_label_names") or ()))
-    blocks = [images for images, _ in batches]
-    return Decoded(
-        as_uint8(lambda: blocks, blocks[0].dtype, source), sum(map(len, blocks)), labels, class_names or None
-    )
+    return from_arrays([images for images, _ in batches], source, options.pixel_max, labels, class_names or None)

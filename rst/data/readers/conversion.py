@@ -1,10 +1,11 @@
 """The cache of converted images: made once, under a lock, and mapped from then on."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
@@ -13,18 +14,20 @@ from rst._runtime.storage import (
     atomic_path,
     digest_of,
     file_digest,
+    is_read_only,
     locked,
     read_json,
     remove_partial_files,
     write_json,
 )
 from rst.data.image_set import describe_shape
-from rst.data.readers.base import Part
+from rst.data.readers.base import Options, Part
 from rst.data.stores import progress
 from rst.errors import RstError
 
 # Raise this whenever a reader would turn the same file into other pixels or labels.
 FORMAT = 1
+_DAMAGE = (OSError, ValueError, EOFError, KeyError, TypeError, AttributeError)
 T = TypeVar("T")
 
 
@@ -36,37 +39,55 @@ class Decoded:
     count: int
     labels: np.ndarray | None = None
     class_names: tuple[str, ...] | None = None
+    scale: tuple[str, float] | None = None
+    """The type of the stored pixels and the value that became 255, unless they stay as they are."""
+    doubts: list[str] = field(default_factory=list)
+    """Each completes "The images in SOURCE …". They may be added while the blocks are made."""
 
 
 def cached(
-    cache_dir: Path,
+    options: Options,
     key: Any,
     source: Path,
     make: Callable[[Path], dict[str, Any]],
     load: Callable[[Path, dict[str, Any]], T],
 ) -> T:
     """Load the entry for `key`. If it is missing or damaged, `make` first fills its folder and describes it."""
-    folder = cache_dir / "images" / f"v{FORMAT}-{digest_of(key)}"
-    marker = folder / "entry.json"
+    cache_dir = options.cache_dir
+    folder = cache_dir / "images" / _entry_name(key)
 
-    def load_entry() -> T:
-        return load(folder, read_json(marker, newest_format=FORMAT))
+    def load_entry(folder: Path) -> T:
+        entry = read_json(folder / "entry.json", newest_format=FORMAT)
+        # A file is read for this only when its size or time is new. Entries of the first release have no digests.
+        if any(file_digest(folder / name, cache_dir) != digest for name, digest in entry.get("digests", {}).items()):
+            raise ValueError("damaged")
+        return load(folder, entry)
 
-    with suppress(OSError, ValueError, EOFError):
-        return load_entry()
+    def make_entry(folder: Path) -> T:
+        remove_partial_files(folder)
+        entry = {"format": FORMAT, "source": ascii(str(source))[1:-1], **make(folder)}
+        digests = {file.name: file_digest(file, cache_dir) for file in folder.glob("*.npy")}
+        write_json(folder / "entry.json", entry | {"digests": digests})
+        return load_entry(folder)
+
+    with suppress(*_DAMAGE):
+        return load_entry(folder)
     try:
+        if is_read_only(next(place for place in (folder, *folder.parents) if place.exists())):
+            options.account.note(f"{cache_dir} is read-only, so what it lacks is converted anew at every start.")
+            # The mapping outlives the file.
+            with TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+                return make_entry(Path(temporary))
         with locked(folder / "lock", f"a copy of {source} that can be mapped"):
-            with suppress(OSError, ValueError, EOFError):
-                return load_entry()
-            remove_partial_files(folder)
-            write_json(marker, {"format": FORMAT, "source": ascii(str(source))[1:-1], **make(folder)})
-            return load_entry()
+            with suppress(*_DAMAGE):
+                return load_entry(folder)
+            return make_entry(folder)
     except OSError as error:
         raise RstError(f"Cannot write {folder}: {error.strerror}. Make room, or set cache_dir.") from error
 
 
-def converted(source: Path, key: Any, cache_dir: Path, decode: Callable[[], Decoded]) -> Part:
-    """The images that `decode` gives. `key` stands for the content of its files and for its options."""
+def converted(source: Path, key: list[Any], options: Options, decode: Callable[[], Decoded]) -> Part:
+    """The images that `decode` gives. `key` stands for the content of its files, and for the shape that it gives."""
 
     def make(folder: Path) -> dict[str, Any]:
         decoded = decode()
@@ -76,18 +97,31 @@ def converted(source: Path, key: Any, cache_dir: Path, decode: Callable[[], Deco
             _write_images(file, decoded, source)
         if decoded.labels is not None:
             save_array(folder / "labels.npy", decoded.labels)
-        return {"has_labels": decoded.labels is not None, "class_names": decoded.class_names}
+        facts = {"class_names": decoded.class_names, "scale": decoded.scale, "doubts": decoded.doubts}
+        return {"has_labels": decoded.labels is not None, **facts}
 
     def load(folder: Path, entry: dict[str, Any]) -> Part:
         labels = partial(np.asarray, map_array(folder / "labels.npy")) if entry["has_labels"] else None
         names = tuple(entry["class_names"]) if entry["class_names"] else None
-        return Part(source, folder.name, map_array(folder / "images.npy"), labels, names)
+        if scale := entry.get("scale"):
+            options.scales.setdefault(tuple(scale), source)
+        for doubt in entry.get("doubts", ()):
+            options.account.doubt(f"The images in {source} {doubt}")
+        return Part(source, _entry_name(key), map_array(folder / "images.npy"), labels, names)
 
-    return cached(cache_dir, key, source, make, load)
+    if options.pixel_max:
+        key = [*key, float(options.pixel_max)]
+    return cached(options, key, source, make, load)
 
 
-def content_of(files: Iterable[Path], cache_dir: Path) -> list[str]:
-    return [file_digest(file, cache_dir) for file in files]
+def content_of(files: Sequence[Path], options: Options) -> list[str]:
+    """The digests of files that are about to be read."""
+    options.account.use(files)
+    return [file_digest(file, options.cache_dir) for file in files]
+
+
+def _entry_name(key: Any) -> str:
+    return f"v{FORMAT}-{digest_of(key)}"
 
 
 def save_array(target: Path, array: np.ndarray) -> None:

@@ -1,7 +1,6 @@
 """PNG, JPEG and the like, as people save them, to uint8 arrays of one shape."""
 
 import io
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,6 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rst.data.readers.base import Options, placeholder_kind
+from rst.data.readers.names import listed
+from rst.data.readers.pixel_values import scaled, stays_as_stored
 from rst.errors import RstError
 
 if TYPE_CHECKING:
@@ -24,19 +25,27 @@ Encoded = tuple[str, bytes | Path]
 """What to call an image in an error, and its bytes or its file."""
 
 
-def decode_all(images: Callable[[], Iterable[Encoded]], options: Options, source: Path) -> Iterator[np.ndarray]:
+def decode_all(
+    images: Callable[[], Iterable[Encoded]], options: Options, source: Path, doubts: list[str]
+) -> Iterator[np.ndarray]:
     """One block (1, H, W, C) an image. What `options` leaves open is settled by a first pass over the headers."""
     size, channels = options.size, options.channels
     if size is None or channels is None:
         sizes, has_colour = _survey(images())
-        size = size or _commonest(sizes, source)
+        size = size or _commonest(sizes, source, doubts)
         channels = channels or (3 if has_colour else 1)
     if channels not in (1, 3):
         raise RstError(f"{source} holds image files, which decode to 1 or 3 channels, not {channels}: give arrays.")
+    stacks = []
     for encoded in images():
         with _opened(encoded) as image:
-            pixels = _convert(image, size, channels)
+            # A camera's JPEG, which Pillow calls MPO, holds a preview as its second frame.
+            if image.format != "MPO" and getattr(image, "is_animated", False):
+                stacks.append(Path(encoded[0]).name)
+            pixels = _convert(image, size, channels, options.pixel_max, encoded[0])
         yield pixels.reshape(1, *size, channels)
+    if stacks:
+        doubts.append(f"include some with several frames, of which only the first is read: {listed(stacks)}.")
 
 
 @contextmanager
@@ -51,6 +60,8 @@ def _opened(encoded: Encoded) -> Iterator["Image"]:
     try:
         with Image.open(io.BytesIO(content)) as image:
             yield image
+    except RstError:
+        raise
     except Exception as error:  # Pillow's decoders raise OSError, SyntaxError, struct.error and more.
         reason = "not in a known image format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise RstError(
@@ -70,7 +81,7 @@ def _survey(images: Iterable[Encoded]) -> tuple[Counter[tuple[int, int]], bool]:
     return sizes, has_colour
 
 
-def _commonest(sizes: Counter[tuple[int, int]], source: Path) -> tuple[int, int]:
+def _commonest(sizes: Counter[tuple[int, int]], source: Path, doubts: list[str]) -> tuple[int, int]:
     height, width = min(sizes, key=lambda size: (-sizes[size], size[0] * size[1], size))
     if max(height, width) > MAX_SIDE:
         raise RstError(
@@ -78,23 +89,25 @@ def _commonest(sizes: Counter[tuple[int, int]], source: Path) -> tuple[int, int]
             "set data.image_size, for example to 64."
         )
     if len(sizes) > 1:
-        print(
-            f"The images in {source} have {len(sizes):,} sizes. All get the commonest, {height}×{width}; "
-            "data.image_size sets another.",
-            file=sys.stderr,
+        doubts.append(
+            f"have {len(sizes):,} sizes. All get the commonest, {height}×{width}; data.image_size sets another."
         )
     return height, width
 
 
-def _convert(image: "Image", size: tuple[int, int], channels: int) -> np.ndarray:
+def _convert(image: "Image", size: tuple[int, int], channels: int, pixel_max: float | None, name: str) -> np.ndarray:
     from PIL import Image, ImageOps
 
     ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I"):
+    if pixel_max and image.mode.startswith(("I", "F")):
+        image = Image.fromarray(scaled(np.asarray(image), pixel_max, name))
+    elif image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit grey at 255, which turns nearly every pixel white.
         image = Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
     elif image.mode == "F":
-        raise ValueError("its pixels are floats of unknown range")
+        raise RstError(f"{name} has pixels that are floats: set data.pixel_max to the value that is white.")
+    elif pixel_max and not stays_as_stored(np.dtype(np.uint8), pixel_max):
+        image = Image.fromarray(scaled(np.asarray(image.convert("RGB")), pixel_max, name))
     if "A" in image.mode.removeprefix("LAB") or "transparency" in image.info:
         # The colour under a transparent pixel is arbitrary, and often that of the drawing itself.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

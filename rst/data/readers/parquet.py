@@ -30,24 +30,31 @@ def read(files: Sequence[Path], options: Options) -> list[Part]:
     source = files[0] if len(files) == 1 else files[0].parent
 
     def decode() -> Decoded:
-        shards = [_inspect(file) for file in files]
+        shards = [_inspect(file, options.label_column) for file in files]
         first = shards[0]
         for shard in shards:
             if shard.class_names != first.class_names or (shard.labels is None) != (first.labels is None):
                 raise RstError(f"{shard.path} and {first.path} have different classes: use the shards of one data set.")
         labels = [shard.labels for shard in shards if shard.labels is not None]
+        doubts: list[str] = []
         return Decoded(
-            decode_all(lambda: (image for shard in shards for image in _images(shard)), options, source),
+            decode_all(lambda: (image for shard in shards for image in _images(shard)), options, source, doubts),
             sum(shard.count for shard in shards),
             np.concatenate(labels) if labels else None,
             first.class_names,
+            doubts=doubts,
         )
 
-    key = ["parquet", content_of(files, options.cache_dir), options.size, options.channels]
-    return [converted(source, key, options.cache_dir, decode)]
+    digests = content_of(files, options)
+    first_with: dict[str, Path] = {}
+    for file, digest in zip(files, digests, strict=True):
+        if (first := first_with.setdefault(digest, file)) != file:
+            options.account.doubt(f"{file} is a copy of {first}, and its images count again.")
+    key = ["parquet", digests, options.size, options.channels, *filter(None, [options.label_column])]
+    return [converted(source, key, options, decode)]
 
 
-def _inspect(path: Path) -> _Shard:
+def _inspect(path: Path, label_column: str | None) -> _Shard:
     import pyarrow.parquet as pq
 
     with reading(path, "a Parquet file"), pq.ParquetFile(path) as file:
@@ -55,6 +62,8 @@ def _inspect(path: Path) -> _Shard:
         columns = {name.lower(): name for name in schema.names}
         image = next((columns[name] for name in IMAGE_COLUMNS if name in columns), None)
         label = next((columns[name] for name in LABEL_COLUMNS if name in columns), None)
+        if label_column and (label := columns.get(label_column.lower())) is None:
+            raise RstError(f"data.label_column={label_column} is not in {path}, which has {', '.join(schema.names)}.")
         if image is None:
             raise RstError(f"{path} has no image column: name it img or image (it has {', '.join(schema.names)}).")
         if label is None:

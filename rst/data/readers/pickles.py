@@ -9,11 +9,9 @@ import numpy as np
 
 from rst.data.readers.base import Options, Part, reading
 from rst.data.readers.conversion import Decoded, content_of, converted
-from rst.data.readers.pixel_values import as_uint8
-from rst.data.stores import blocks_of
+from rst.data.readers.pixel_values import from_arrays
 from rst.errors import RstError
 
-SUFFIXES = (".pickle", ".pkl")
 IMAGE_KEYS = ("data", "image", "images", "x")
 LABEL_KEYS = ("extrapolated_targets", "label", "labels", "fine_labels", "targets", "y")
 _CIFAR_PLANES = (3, 32, 32)
@@ -79,15 +77,20 @@ def images_and_labels(content: dict[str, Any], source: Path) -> tuple[np.ndarray
     return images, labels
 
 
-def load(path: Path) -> Decoded:
+def load(path: Path, pixel_max: float | None = None) -> Decoded:
     with reading(path, "a pickle of arrays"), path.open("rb") as file:
+        if file.read(2) == b"PK":
+            raise RstError(
+                f"{path} is a zip archive, as torch.save writes, and no pickle: save its arrays with np.savez."
+            )
+        file.seek(0)
         images, labels = images_and_labels(unpickle(file, path), path)
-    return Decoded(as_uint8(lambda: blocks_of(images), images.dtype, path), len(images), labels)
+    return from_arrays([images], path, pixel_max, labels)
 
 
 def read(files: Sequence[Path], options: Options) -> list[Part]:
-    return [_read_one(file, options.cache_dir) for file in files]
+    return [_read_one(file, options) for file in files]
 
 
-def _read_one(file: Path, cache_dir: Path) -> Part:
-    return converted(file, ["pickle", content_of([file], cache_dir)], cache_dir, lambda: load(file))
+def _read_one(file: Path, options: Options) -> Part:
+    return converted(file, ["pickle", content_of([file], options)], options, lambda: load(file, options.pixel_max))

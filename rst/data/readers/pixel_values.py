@@ -1,15 +1,21 @@
 """Arrays of any usual type and axis order to uint8 (N, H, W, C)."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from rst.data.image_set import is_channel_first
+from rst.data.readers.base import Options
+from rst.data.readers.conversion import Decoded
+from rst.data.stores import blocks_of
 from rst.errors import RstError
 
 # Resizing and colour conversions in floats overshoot a little; less than half a grey level is harmless.
 _SLACK = 0.49 / 255
+T = TypeVar("T")
 
 
 def channel_last(images: np.ndarray, source: Path) -> np.ndarray:
@@ -21,23 +27,72 @@ def channel_last(images: np.ndarray, source: Path) -> np.ndarray:
     return images.transpose(0, 2, 3, 1) if is_channel_first(images.shape) else images
 
 
-def as_uint8(blocks: Callable[[], Iterable[np.ndarray]], dtype: np.dtype, source: Path) -> Iterator[np.ndarray]:
-    """The range is that of all blocks together, so that a dark block is scaled like the rest."""
-    if dtype == np.uint8:
-        return (channel_last(block, source) for block in blocks())
+def stays_as_stored(dtype: np.dtype, pixel_max: float | None) -> bool:
+    """A `pixel_max` that 8 bits cannot hold is meant for other files, such as 12-bit ones beside these."""
+    return dtype == np.uint8 and (pixel_max is None or pixel_max >= 255)
+
+
+def scaled(pixels: np.ndarray, white: float, source: object) -> np.ndarray:
+    """uint8, with 255 for `white`."""
+    values = np.rint(pixels.astype(np.float32) * (255 / white))
+    if values.size and not 0 <= values.min() <= values.max() <= 255:
+        raise RstError(
+            f"{source} holds pixels from {pixels.min():.5g} to {pixels.max():.5g}, but they should lie from 0 to "
+            f"{white:g}: check data.pixel_max, or for a pool pool.pixel_max."
+        )
+    return values.astype(np.uint8)
+
+
+def from_blocks(
+    blocks: Callable[[], Iterable[np.ndarray]], count: int, dtype: np.dtype, source: Path, pixel_max: float | None
+) -> Decoded:
+    if stays_as_stored(dtype, pixel_max) or not count:
+        return Decoded((channel_last(block, source) for block in blocks()), count)
     if dtype.kind not in "biuf":
         raise RstError(f"{source} holds images of type {dtype}: save them as one uint8 array (N, H, W, C).")
-    ranges = np.array([(block.min(), block.max()) for block in blocks()], np.float64)
+    white = pixel_max or _white(blocks(), dtype, source)
+    pixels = (channel_last(scaled(block, white, source), source) for block in blocks())
+    return Decoded(pixels, count, scale=("float" if dtype.kind == "f" else dtype.name, white))
+
+
+def from_arrays(
+    arrays: Sequence[np.ndarray],
+    source: Path,
+    pixel_max: float | None,
+    labels: np.ndarray | None,
+    class_names: tuple[str, ...] | None = None,
+) -> Decoded:
+    def blocks() -> Iterable[np.ndarray]:
+        return (block for array in arrays for block in blocks_of(array))
+
+    decoded = from_blocks(blocks, sum(map(len, arrays)), arrays[0].dtype, source, pixel_max)
+    return replace(decoded, labels=labels, class_names=class_names)
+
+
+def on_one_scale(read: Callable[[Options], T], options: Options) -> T:
+    """Each file's own values decide its scale, so a dark split could end up brighter than the others."""
+    result, scales = read(options), options.scales
+    if ("uint16", 255) in scales and ("uint16", 65535) in scales:
+        return read(replace(options, pixel_max=65535))
+    if ("float", 1) in scales and ("float", 255) in scales:
+        options.account.doubt(
+            f"The pixels are read on two scales: {scales['float', 1]} has the range 0 to 1, and "
+            f"{scales['float', 255]} 0 to 255. If the first is just dark, set {options.section}.pixel_max=255."
+        )
+    return result
+
+
+def _white(blocks: Iterable[np.ndarray], dtype: np.dtype, source: Path) -> float:
+    """The value that stands for white. All blocks decide together, so that a dark block is scaled like the rest."""
+    ranges = np.array([(block.min(), block.max()) for block in blocks], np.float64)
     low, high = ranges.min(), ranges.max()
     if dtype.kind in "bf" and low >= -_SLACK and high <= 1 + _SLACK:
-        scale = 255.0
-    elif dtype.kind == "u" and dtype.itemsize == 2 and high > 255:
-        scale = 1 / 257
-    elif low > -0.01 and high < 255.5 and (dtype.kind != "f" or high > 2):
-        scale = 1.0
-    else:
-        raise RstError(
-            f"{source} holds pixels from {low:.4g} to {high:.4g}: undo any normalisation, "
-            "and save them as uint8 or as floats in [0, 1]."
-        )
-    return (channel_last(np.rint(block.astype(np.float32) * scale).astype(np.uint8), source) for block in blocks())
+        return 1
+    if dtype.kind == "u" and dtype.itemsize == 2 and high > 255:
+        return 65535
+    if low > -0.01 and high < 255.5 and (dtype.kind != "f" or high > 2):
+        return 255
+    raise RstError(
+        f"{source} holds pixels from {low:.4g} to {high:.4g}: undo any normalisation, and save them as uint8 or as "
+        "floats in [0, 1]. If 0 is black, data.pixel_max can say which value is white."
+    )

@@ -1,0 +1,311 @@
+"""Every image is read once, or is named; and whatever may be misread is said."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from rst.config import Data
+from rst.data import load_dataset, load_pool, load_test_set
+from rst.data.catalogue import CIFAR10_CLASSES
+from rst.data.readers import conversion
+from rst.errors import RstError
+from rst.pipeline.inputs import data_digest, gather_inputs, gather_test_set
+from tests.data import files
+from tests.data.files import everything, made, sample
+from tests.makers import config_of
+
+SHAPE = (6, 6, 3)
+IMAGES, LABELS = sample(8, 2, SHAPE)
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def put(tmp_path):
+    """Writes four new images of two classes, in the format that the name asks for, and returns them."""
+    seeds = iter(range(1000))
+
+    def write(name, count=4):
+        images, labels = sample(count, 2, SHAPE, next(seeds))
+        path = made(tmp_path / "data" / name)
+        writers = {
+            ".npz": lambda: np.savez(path, x=images, y=labels),
+            ".npy": lambda: np.save(path, images),
+            ".pkl": lambda: files.write_pickle(path, (images, labels)),
+            ".parquet": lambda: files.write_parquet(path, images, labels),
+            "": lambda: files.write_folder(path, images, labels, ("cat", "dog")),
+        }
+        if path.suffix in writers:
+            writers[path.suffix]()
+            return images
+        path.write_bytes(files.png(images[0]))
+        return images[:1]
+
+    return write
+
+
+def load(**keys):
+    return load_dataset("custom", "data", cache_dir="cache", **keys)
+
+
+def save(**changes):
+    np.savez("data.npz", **{"x_train": IMAGES, "y_train": LABELS, "x_test": IMAGES, "y_test": LABELS} | changes)
+    return "data.npz"
+
+
+@pytest.mark.parametrize("seed", range(48))
+def test_among_strays_every_image_is_read_once_or_named(seed, put, tmp_path, capsys):
+    rng, root = np.random.default_rng(seed), tmp_path / "data"
+    suffix, is_pool = ["", ".npz", ".parquet", ".pkl"][seed % 4], seed % 8 >= 4
+    held = {root / name: put(name) for name in (f"train{suffix}", f"test{suffix}")}
+    for number in range(rng.integers(1, 4)):
+        folder = rng.choice([root, *sorted(path for path in root.rglob("*") if path.is_dir())])
+        stem = rng.choice(["extra", "train_old", "test_corrupted", "train2", "more/val", "unlabelled/part"])
+        if rng.random() < 0.3:
+            original = rng.choice(sorted(held))
+            copy = original.with_name(f"{original.stem}{rng.choice([' copy', ' (1)', '_2'])}{original.suffix}")
+            if not copy.exists():
+                (shutil.copytree if original.is_dir() else shutil.copy)(original, copy)
+                held[copy] = held[original]
+        else:
+            stray = folder / f"{stem}{rng.choice(['', '.npz', '.npy', '.parquet', '.png', '.dat'])}"
+            held[stray] = put(stray.relative_to(root), 4 + 2 * number)
+    try:
+        sets = [load_pool("files", root, image_shape=SHAPE, cache_dir="cache")] if is_pool else vars(load()).values()
+    except RstError as error:
+        assert "data" in str(error) and len(str(error).splitlines()) <= 2
+        return
+    read = [image.tobytes() for images in sets for image in everything(images)]
+    said = capsys.readouterr().err
+    for path, images in held.items():
+        if any(read.count(image.tobytes()) != 1 for image in images):
+            twins = [other for other in held if held[other] is images]
+            steps = [twin.relative_to(root).parts[:end] for twin in twins for end in range(1, 9)]
+            assert any("/".join(step) in said for step in steps), (path, said)
+
+
+@pytest.mark.parametrize(
+    ("names", "sizes", "said"),
+    [
+        ("train.npz test.npz test_corrupted.npz", (4, 4), "Left out of data: test_corrupted.npz"),
+        ("train.npz train_(1).npz test.npz", (4, 4), "Left out of data: train_(1).npz"),
+        ("train test test_corrupted", (4, 4), "Left out of data: test_corrupted/"),
+        ("train.npz train.pkl test.npz", (4, 4), "train.pkl. data.format"),
+        ("train train/cat/scan.dcm test", (4, 4), "train/cat/scan.dcm"),
+        ("train train/ant/0.jp2 test", (5, 4), "no images of these classes: ant"),
+        ("train train/cat/dog/0.png test", (5, 4), "cat/dog"),
+        ("train_a.npz train_b.npz test.npz", (8, 4), "joined into one split"),
+        ("train.npz train_extra.npz test.npz", (8, 4), "train.npz, train_extra.npz in data are joined"),
+        ("train_0.npz train_1.npz train_3.npz test.npz", (12, 4), "missing: 2."),
+        ("train-00000-of-00003.parquet test.parquet", (4, 4), "missing: 00001, 00002."),
+        ("train-1-of-3.parquet train-3-of-3.parquet test.parquet", (8, 4), "missing: 2."),
+        ("train val test", (4, 4), "data.test=val"),
+    ],
+)
+def test_what_is_not_plain_is_said(names, sizes, said, put, capsys):
+    for name in names.split():
+        put(name)
+    for _ in ("converted", "cached"):
+        data = load()
+        assert (len(data.train), len(data.test)) == sizes
+        assert said in capsys.readouterr().err
+
+
+def test_shards_with_the_hubs_hashes_are_one_series(put, capsys):
+    for name in ("train-00000-of-00002-1a2b3c4d5e6f7a8b", "train-00001-of-00002-0123456789012345", "test"):
+        put(f"{name}.parquet")
+    assert len(load().train) == 8 and not capsys.readouterr().err
+    put("train-00000-of-00001.parquet")
+    put("train-00000-of-00003.parquet")
+    with pytest.raises(RstError, match="two downloads"):
+        load()
+
+
+def test_several_candidates_are_a_question_that_the_keys_answer(put, capsys):
+    images = {name: put(name) for name in ("train_part1", "train_part2", "test", "test.npz", "val", "other.parquet")}
+    with pytest.raises(RstError, match=r"train_part1, train_part2\. Name one with data\.train="):
+        load()
+    for keys, test in (({}, "test.npz"), ({"format": "folders"}, "test"), ({"test": "val"}, "val")):
+        data = load(train="train_part*", **keys)
+        np.testing.assert_array_equal(everything(data.train), [*images["train_part1"], *images["train_part2"]])
+        np.testing.assert_array_equal(everything(data.test), images[test])
+    test = load_test_set("custom", "data", cache_dir="cache", train="train_part1", test="other.parquet")
+    np.testing.assert_array_equal(everything(test), images["other.parquet"])
+    assert "train_part2/" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("path", ["data", "data/*"])
+def test_a_pool_names_the_parts_that_it_leaves_out(path, put, capsys):
+    put("a.npy"), put("more/b.npy")
+    assert len(load_pool("files", path, image_shape=SHAPE, cache_dir="cache")) == 4
+    assert "more/" in capsys.readouterr().err
+    assert len(load_pool("files", "data/**/*.npy", image_shape=SHAPE, cache_dir="cache")) == 8
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"y_train": LABELS * 2 - 1}, "labels -1 and 1"),
+        ({"y_test": LABELS * 2 - 1}, "labels -1 and 1"),
+        ({"y_train": LABELS * 0 + 1}, "one class"),
+        ({"y_train": LABELS + 1}, "from 0 to 1, but the training set from 1 to 2"),
+    ],
+)
+def test_labels_that_cannot_be_meant_are_refused(changes, message):
+    with pytest.raises(RstError, match=message):
+        load_dataset("custom", save(**changes), cache_dir="cache")
+
+
+@pytest.mark.parametrize(
+    ("changes", "doubt"),
+    [
+        ({"y_train": LABELS + 1, "y_test": LABELS + 1}, "these have no images: 0."),
+        ({"y_train": LABELS * 2}, "no training images: 1."),
+        ({"y_train": np.array(["b", "a"])[LABELS]}, "the other only numbers them"),
+        ({"x_unlabeled": IMAGES}, "x_unlabeled in data.npz"),
+        ({"x_test": IMAGES * 0 + 200}, "are the same"),
+        ({"x_test": IMAGES // 128}, "nearly black"),
+        ({"x_train": IMAGES / 1, "x_test": IMAGES / 255}, "two scales"),
+    ],
+)
+def test_a_doubt_is_a_warning(changes, doubt, tmp_path):
+    [warning] = gather_test_set(Data(name="custom", path=save(**changes)), tmp_path / "cache").warnings
+    assert doubt in warning
+
+
+def test_a_dark_split_has_the_scale_of_the_others():
+    path = save(x_train=IMAGES.astype(np.uint16) * 257, x_test=IMAGES.astype(np.uint16))
+    data = load_dataset("custom", path, cache_dir="cache")
+    np.testing.assert_array_equal(everything(data.train), IMAGES)
+    np.testing.assert_array_equal(everything(data.test), IMAGES > 128)
+
+
+@pytest.mark.parametrize("kind", ["png", "npz", "float tiff"])
+def test_twelve_bits_are_a_warning_until_the_key_says_so(kind, tmp_path, capsys):
+    deep = np.rint(IMAGES[..., 0] * (4095 / 255)).astype(np.uint16)
+    for split in ("train", "test"):
+        if kind == "npz":
+            np.savez(made(tmp_path / f"data/{split}.npz"), x=deep, y=LABELS)
+        for row, image in enumerate(deep if kind != "npz" else ()):
+            path = made(tmp_path / f"data/{split}/{LABELS[row]}/{row}.{kind.split()[-1]}")
+            Image.fromarray(image if kind == "png" else image.astype(np.float32)).save(path)
+    if kind != "float tiff":
+        assert everything(load().train).max() == 16 and "pixel_max" in capsys.readouterr().err
+    np.testing.assert_array_equal(everything(load(pixel_max=4095).test), IMAGES[..., :1])
+    assert not capsys.readouterr().err
+    with pytest.raises(RstError, match="should lie from 0 to 1023"):
+        load(pixel_max=1023)
+
+
+def test_eight_bits_are_stretched_only_by_a_maximum_that_they_can_hold():
+    path = save(x_train=IMAGES // 16, x_test=IMAGES // 16)
+    for pixel_max, factor in ((None, 1), (15, 17), (4095, 1)):
+        test = load_test_set("custom", path, cache_dir="cache", pixel_max=pixel_max)
+        np.testing.assert_array_equal(everything(test), IMAGES // 16 * factor)
+        assert test.images_digest == type(test)(IMAGES // 16 * factor).images_digest
+
+
+def test_a_model_from_elsewhere_is_not_scored_on_renumbered_classes(tmp_path):
+    files.write_folder(tmp_path / "data", *sample(10), ["plane", "car", *CIFAR10_CLASSES[2:]])
+    data, cache = Data(name="cifar10", path="data"), tmp_path / "cache"
+    with pytest.raises(RstError, match="no class called 'car', 'plane'"):
+        gather_test_set(data, cache)
+    [warning] = gather_test_set(data, cache, None, sorted(path.name for path in data.path.iterdir())).warnings
+    assert "'bird' is 0, and not 2" in warning
+
+
+@pytest.mark.parametrize("suffixes", [[""], [".gz"], ["", ".gz"]])
+def test_mnist_as_torchvision_keeps_it(suffixes, tmp_path, capsys):
+    from torchvision.datasets.mnist import read_image_file
+
+    for suffix in suffixes:
+        for split, rows in (("train", slice(0, 6)), ("t10k", slice(3, 8))):
+            files.write_idx(tmp_path / f"data/MNIST/raw/{split}-images-idx3-ubyte{suffix}", IMAGES[rows, ..., 0])
+            files.write_idx(tmp_path / f"data/MNIST/raw/{split}-labels-idx1-ubyte{suffix}", LABELS[rows])
+    data = load()
+    np.testing.assert_array_equal(everything(data.test), IMAGES[3:, ..., :1])
+    assert data.train.labels.tolist() == LABELS[:6].tolist() and "Warning" not in capsys.readouterr().err
+    if "" in suffixes:
+        np.testing.assert_array_equal(read_image_file("data/MNIST/raw/t10k-images-idx3-ubyte"), IMAGES[3:, ..., 0])
+
+
+@pytest.mark.parametrize("name", ["flowers/flowers", "train", "all.npz"])
+def test_a_set_without_a_test_split_gets_a_seeded_one_on_request(name, put):
+    images, path = put(name, 20), f"data/{name.split('/')[0]}".removesuffix("/train")
+    with pytest.raises(RstError, match=r"data\.test_fraction=0\.2"):
+        load_dataset("custom", path, cache_dir="cache")
+    data = load_dataset("custom", path, cache_dir="cache", test_fraction=0.2)
+    assert data.test.labels.tolist() == [0, 0, 1, 1]
+    assert sorted(map(bytes, [*everything(data.train), *everything(data.test)])) == sorted(map(bytes, images))
+    for seed in (0, 1):
+        test = load_test_set("custom", path, cache_dir="cache", test_fraction=0.2, test_seed=seed)
+        assert (test.digest == data.test.digest) == (seed == 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("set.zip", b"PK\3\4", "an archive: unpack"),
+        ("mnist.pkl.gz", b"\x1f\x8b\x08", "an archive: unpack"),
+        ("train.h5", b"\x89HDF", "HDF5"),
+        ("train.tfrecord-00000-of-00001", b"1", "TFRecord"),
+        ("train.csv", b"label,pixel0\n1,0", "if it holds pixels"),
+        ("train.mat", b"MATLAB 7.3 MAT-file", "MATLAB 7.3"),
+    ],
+)
+def test_a_sound_file_of_another_format_is_not_called_damaged(name, content, said, tmp_path):
+    made(tmp_path / "data" / name).write_bytes(content)
+    for path in (tmp_path / "data" / name, tmp_path / "data"):
+        with pytest.raises(RstError, match=said):
+            load_dataset("custom", path, cache_dir="cache", test_fraction=0.5 * name.endswith(".mat"))
+
+
+def test_a_run_is_told_what_was_read_and_a_pool_inside_the_data_is_no_stray(put, tmp_path):
+    put("train"), put("test"), put("more.npy")
+    config = config_of("experiment=rst_trades data=custom data.path=data pool=files pool.path=data/more.npy")
+    inputs = gather_inputs(config, tmp_path / "cache")
+    assert inputs.warnings == []
+    assert inputs.read[0] == "Training set: 4 images of 6×6×3, pixels 0 to 255, from data/train"
+    assert inputs.read[2] == "Classes (2), in order: cat, dog" and inputs.read[3].endswith("data/more.npy")
+    inputs.check_unchanged()
+    put("more.npy", 6)
+    with pytest.raises(RstError, match=r"more\.npy was changed"):
+        inputs.check_unchanged()
+
+
+def test_a_filter_without_a_teacher_is_a_warning(tmp_path):
+    config = config_of("experiment=robust_consistency data=digits pool=heldout data.subsample=2 pool.per_class=3")
+    assert gather_inputs(config, tmp_path).warnings == ["pool.per_class has no effect, since the run has no teacher."]
+
+
+def test_data_that_changed_since_a_training_is_a_warning(tmp_path):
+    trained = data_digest(load_dataset("custom", save(), cache_dir="cache"))
+    for changes, count in (({}, 0), ({"x_train": 255 - IMAGES, "z": 0}, 1)):
+        inputs = gather_test_set(Data(name="custom", path=save(**changes)), tmp_path / "cache", trained)
+        assert ["changed since the training" in warning for warning in inputs.warnings] == [True] * count
+
+
+def test_a_zeroed_block_in_the_cache_is_made_again(put, tmp_path):
+    images = put("p.pkl")
+    load_pool("files", "data", image_shape=SHAPE, cache_dir="cache")
+    [stored] = tmp_path.glob("cache/images/*/images.npy")
+    stored.write_bytes(stored.read_bytes()[:-100] + bytes(100))
+    os.utime(stored, (1, 1))
+    np.testing.assert_array_equal(everything(load_pool("files", "data", image_shape=SHAPE, cache_dir="cache")), images)
+
+
+def test_a_read_only_cache_serves_what_it_has_and_the_rest_is_converted_elsewhere(put, tmp_path, monkeypatch, capsys):
+    put("train"), put("test")
+    digest = load().test.digest
+    monkeypatch.setattr(conversion, "is_read_only", lambda folder: True)
+    entries = sorted(tmp_path.glob("cache/images/*/*"))
+    assert load().test.digest == digest and not capsys.readouterr().err
+    images = put("test.pkl")
+    np.testing.assert_array_equal(everything(load().test), images)
+    assert "read-only" in capsys.readouterr().err and sorted(tmp_path.glob("cache/images/*/*")) == entries

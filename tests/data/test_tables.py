@@ -1,0 +1,111 @@
+import pytest
+
+from rst.data import load_dataset, load_pool, load_test_set
+from rst.errors import RstError
+from tests.data import files
+from tests.data.files import sample
+
+IMAGES = sample(4, shape=(4, 4, 3))[0]
+CLEAN = "file_name,label\n0000.png,éland\n0001.png,cat\n0002.png,dog\n0003.png,cat\n"
+
+
+@pytest.fixture
+def load(tmp_path, cache):
+    files.write_folder(tmp_path, IMAGES)
+
+    def load(content, **keys):
+        (tmp_path / "metadata.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_test_set("custom", tmp_path, cache_dir=cache, **keys)
+
+    return load
+
+
+VARIANTS = {
+    "clean": CLEAN,
+    **{f"separator {each!r}": CLEAN.replace(",", each) for each in (";", "\t", "|", ", ", " ")},
+    **{f"line end {each!r}": CLEAN.replace("\n", each) for each in ("\r\n", "\r", "\n\n", ",,\n,,,\n")},
+    **{encoding: CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")},
+    "upper case": CLEAN.upper(),
+    "mixed case": CLEAN.replace("3.png,cat", "3.png,Cat").replace("dog", "Dog"),
+    "title": "sep=;\nMy labels;\nBy:;me\n" + CLEAN.replace(",", ";"),
+    "no header": CLEAN.partition("\n")[2],
+    "other header": CLEAN.replace("file_name,label", "Photo,Species"),
+    "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "ids without zeros": CLEAN.replace("000", "").replace(".png", ""),
+    "paths from elsewhere": CLEAN.replace("000", "C:\\photos\\000"),
+    "index": ",file_name,label\n0,0003.png,cat\n1,0002.png,dog\n2,0001.png,cat\n3,0000.png,éland",
+    "joined twice": CLEAN + CLEAN,
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_table_as_spreadsheets_save_it_gives_the_clean_result(variant, load):
+    test = load(VARIANTS[variant])
+    assert (test.labels.tolist(), [name.lower() for name in test.class_names]) == (
+        [2, 0, 1, 0],
+        ["cat", "dog", "éland"],
+    )
+    assert (files.everything(test) == IMAGES).all()
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected", "names"),
+    [
+        ("10 9 9.0 10", [1, 0, 0, 1], ("9", "10")),
+        ("-1 1 1 -1", [0, 1, 1, 0], ("-1", "1")),
+        ("-1 1 0 nan", [1, 0], ("0", "1")),
+        ("a A a A", [1, 0, 1, 0], ("A", "a")),
+    ],
+)
+def test_labels_are_names_in_order(labels, expected, names, load):
+    test = load("id,label\n" + "".join(f"{row},{label}\n" for row, label in enumerate(labels.split())))
+    assert (test.labels.tolist(), test.class_names) == (expected, names)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN + "0001.png,dog", "both 'cat' and 'dog'"),
+        (CLEAN.replace("dog", "dog,small"), "more cells than columns"),
+        (CLEAN.replace("dog", "0.5"), "neither whole numbers nor names"),
+        (CLEAN.replace("000", "x"), "no column that names"),
+        ("file_name,text\n" + "".join(f"000{row}.png,photo {row}\n" for row in range(4)), "data.label_column"),
+    ],
+)
+def test_a_table_that_is_unclear_is_refused(content, message, load):
+    with pytest.raises(RstError, match=message):
+        load(content)
+
+
+def test_a_key_chooses_among_columns(load):
+    content = "id,sex,age\n0,f,old\n1,m,old\n2,f,young\n3,m,young"
+    with pytest.raises(RstError, match="id, sex, age"):
+        load(content)
+    assert load(content, label_column="Age").labels.tolist() == [0, 0, 1, 1]
+
+
+def test_rows_without_an_image_and_images_without_a_row_are_named(load, capsys):
+    assert len(load(CLEAN.replace("0000.png", "gone.png"))) == 3
+    said = capsys.readouterr().err
+    assert "'gone.png'" in said and "0000.png" in said
+
+
+def test_a_pool_takes_a_tables_labels_only_on_request(load, tmp_path, cache):
+    load(CLEAN)
+    assert load_pool("files", tmp_path, image_shape=(4, 4, 3), cache_dir=cache).labels is None
+    assert load_pool("files", tmp_path, image_shape=(4, 4, 3), cache_dir=cache, format="table").num_classes == 3
+
+
+def test_a_competitions_test_images_get_no_labels_from_any_other_table(tmp_path, cache):
+    files.write_folder(tmp_path / "train", IMAGES)
+    files.write_folder(tmp_path / "test", 255 - IMAGES)
+    for name in ("train.csv", "sample_submission.csv", "test_predictions.csv"):
+        (tmp_path / name).write_text(CLEAN, encoding="utf-8")
+    (tmp_path / "test.csv").write_text("id\n0000\n0001\n")
+    with pytest.raises(RstError, match=r"has no labels.*data\.test_fraction"):
+        load_dataset("custom", tmp_path, cache_dir=cache)
+    assert len(load_dataset("custom", tmp_path, cache_dir=cache, test_fraction=0.5).test) == 1
+    (tmp_path / "test.csv").unlink()
+    (tmp_path / "train.csv").rename(tmp_path / "labels.csv")
+    with pytest.raises(RstError, match=r"'0000\.png' in .* could be"):
+        load_dataset("custom", tmp_path, cache_dir=cache)
