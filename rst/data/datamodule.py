@@ -5,6 +5,7 @@ loader's position, and this way there is none to restore; rst's own epochs are s
 """
 
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -82,7 +83,10 @@ class ImageDataModule(LightningDataModule):
 
     def val_dataloader(self) -> Any:
         """The test set, for `Trainer.validate` alone: nothing in a training may depend on it."""
-        return [] if self.trainer and self.trainer.state.fn == "fit" else self.test_dataloader()
+        if not self.trainer or self.trainer.state.fn != "fit":
+            return self.test_dataloader()
+        warnings.filterwarnings("ignore", "Total length of `list` across ranks is zero")
+        return []
 
     def test_dataloader(self) -> Any:
         if (test := self.test) is None:
