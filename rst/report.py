@@ -12,12 +12,13 @@ from rst._cli import run
 from rst.config._report import ReportConfig
 from rst.config._schema import validate
 
-_MAX_NOTES = 20
+# More than this would scroll out of a terminal; the page has everything.
+_MAX_ROWS, _MAX_NOTES = 40, 20
 
 
 def job(values: dict[str, Any]) -> str:
     # Imported here so that --help and a mistyped key answer without loading matplotlib.
-    from rst.results import dashboard, files, study, wandb_log
+    from rst.results import dashboard, files, markup, study, wandb_log
 
     config = validate(ReportConfig, values)
     if config.dashboard:
@@ -25,6 +26,9 @@ def job(values: dict[str, Any]) -> str:
     results = study.read_study(config.runs, config.x)
     out = config.out or config.runs / "report"
     page = files.write_files(results, out)
+    tables = [table for part in results.parts for table in part.tables]
+    if sum(len(table.rows) for table in tables) <= _MAX_ROWS:
+        print("\n".join(map(markup.to_text, tables)))
     for note in results.notes[:_MAX_NOTES]:
         print(note)
     if results.notes[_MAX_NOTES:]:

@@ -11,7 +11,7 @@ from rst.results.charts import BARS, Axis, Chart, Comparison, Plot, Point, Serie
 from rst.results.columns import Column, explain, explanations
 from rst.results.groups import Group
 from rst.results.measures import Measure
-from rst.results.names import heading, slug
+from rst.results.names import heading, lower_first, slug
 from rst.results.panels import Panel
 from rst.results.settings import in_order, is_number, listed, partition, plain, shown
 
@@ -111,7 +111,7 @@ def _against(comparison: Comparison, key: str, columns: list[Column], *, spelt: 
                 yield replace(series, shape="level" if line[0] not in places else "dots" if axis.of_names else "line")
 
     levels = " A level line is a method without this setting." if len(places) < len(panel.groups) else ""
-    name = "the number of labels" if key == "data.subsample" else axis.label
+    name = "the number of labels" if key == "data.subsample" else lower_first(axis.label)
     return Chart(
         f"against_{slug(key)}{comparison.suffix}",
         f"Accuracy against {name}",
@@ -149,7 +149,15 @@ def against_evaluation(comparison: Comparison, key: str) -> list[Chart]:
         name = f"against_{slug(key)}{f'_{slug(kind)}' if at else ''}{comparison.suffix}"
         caption = f"{' '.join(said)} {BARS}{more}"
         charts.append(
-            Chart(name, f"Accuracy against {label}", caption, "against", number_axis(label, ticks), plots, comparison)
+            Chart(
+                name,
+                f"Accuracy against {lower_first(label)}",
+                caption,
+                "against",
+                number_axis(label, ticks),
+                plots,
+                comparison,
+            )
         )
     return charts
 

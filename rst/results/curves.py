@@ -2,12 +2,12 @@
 
 import csv
 import math
-from collections.abc import Iterator
+from typing import NamedTuple
 
-from rst.results.charts import BARS, Axis, Chart, Comparison, Plot, Point, Series
+from rst.results.charts import BARS, MAX_COLOURS, Axis, Chart, Comparison, Plot, Point, Series
 from rst.results.estimates import Estimate
 from rst.results.groups import Group
-from rst.results.measures import Measure, confidence_of
+from rst.results.measures import Measure, ThreatLabel, confidence_of
 from rst.results.names import slug
 from rst.results.runs import CurvePoint, Record
 from rst.results.settings import listed, partition, spread_out
@@ -60,7 +60,7 @@ def logs_of(group: Group) -> list[Record]:
 
 def training_chart(comparison: Comparison) -> tuple[list[Chart], list[str]]:
     """A line for each seed, since a mean would hide the one run that collapsed."""
-    panel, groups = comparison.panel, _sample(comparison)
+    panel, groups = comparison.panel, _sample(comparison, comparison.panel.groups)
     metrics = ["epoch", *(metric for plot in _PLOTS for metric in plot)]
     logs, notes = [], []
     for group in groups:
@@ -77,26 +77,29 @@ def training_chart(comparison: Comparison) -> tuple[list[Chart], list[str]]:
             plots += [Plot(choices[metric], series)] if series else []
     if not plots:
         return [], notes
-    sample = f" These are {len(groups)} of {len(panel.groups):,} groups, from each method's most robust to its least."
     seeds = f", for the first {_MAX_SEEDS}" if any(len(group.students) > _MAX_SEEDS for group in groups) else ""
     caption = (
         f"A line for each seed{seeds}. Robust accuracy is under a short attack on a few images, and on the training "
         "batches under the method's own attack, so it is not the tables' figure. Where it falls on held-out images "
-        f"while it rises in training, the model overfits.{sample if len(groups) < len(panel.groups) else ''}"
+        f"while it rises in training, the model overfits.{_of_all(groups, panel.groups)}"
     )
     name = f"training_curves{comparison.suffix}"
     return [Chart(name, "Training curves", caption, "training", Axis("Epoch"), plots, comparison)], notes
 
 
-def _sample(comparison: Comparison) -> list[Group]:
-    """All groups, or as many as a figure can hold."""
-    panel = comparison.panel
-    if len(panel.groups) <= _MAX_GROUPS:
-        return [group for groups in partition(panel.groups, panel.method_of.get) for group in groups]
-    methods = partition(comparison.ranked, panel.method_of.get)[: len(comparison.coloured)]
-    each = min(4, _MAX_GROUPS // len(methods)) if methods[1:] else 8
-    chosen = {group for ranked in methods for group in spread_out(ranked[::-1], each)}
-    return [group for group in panel.groups if group in chosen]
+def _sample(comparison: Comparison, groups: list[Group]) -> list[Group]:
+    """All of the groups, or as many as a figure can hold, method by method."""
+    method_of, chosen = comparison.panel.method_of, set(groups)
+    if len(groups) > _MAX_GROUPS:
+        methods = partition((group for group in comparison.ranked if group in chosen), method_of.get)[:MAX_COLOURS]
+        each = min(4, _MAX_GROUPS // len(methods)) if methods[1:] else 8
+        chosen = {group for ranked in methods for group in spread_out(ranked[::-1], each)}
+    return [group for part in partition(comparison.panel.groups, method_of.get) for group in part if group in chosen]
+
+
+def _of_all(sample: list[Group], groups: list[Group]) -> str:
+    how = f" These are {len(sample)} of {len(groups):,} groups, from each method's most robust to its least."
+    return how if len(sample) < len(groups) else ""
 
 
 def _over_epochs(curves: dict[str, Curve], metric: str, group: Group) -> list[Point]:
@@ -106,54 +109,72 @@ def _over_epochs(curves: dict[str, Curve], metric: str, group: Group) -> list[Po
     return [Point(at * epoch / step, Estimate.of([100 * value]), group) for at, value in values]
 
 
+class _RadiusLine(NamedTuple):
+    group: Group
+    measure: Measure
+    threat: ThreatLabel
+    points: list[Point]
+    images: int
+
+
 def radius_charts(comparison: Comparison) -> list[Chart]:
     """Accuracy against ε for all models: a chart for each kind of threat, with certified figures in their own."""
-    panel, charts = comparison.panel, []
     rank = {measure: at for at, column in enumerate(comparison.robust) for measure in column.measures.values()}
-    lines = [line for group in panel.groups for line in _radius_lines(group, rank)]
-    for of_kind in partition(lines, lambda line: line[1].kind):
-        for at, part in enumerate(partition(of_kind, lambda line: line[1].threat and line[1].threat.kind)):
-            measure = part[0][1]
-            assert measure.threat is not None
-            series = [Series(panel.method_of[group], panel.variant(group), points) for group, _, points, _ in part]
-            images = listed(f"{count:,}" for count in sorted({count for *_, count in part}))
-            if measure.kind == "certified":
-                name, title, y_label = "certified_curves", "Certified accuracy", "Certified accuracy (%)"
-                levels = listed(sorted({confidence_of(each) for _, each, _, _ in part}))
-                caption = f"The share of {images} test images that is proved right within each radius, with {levels}."
-            else:
-                name, title, y_label = "epsilon_curves", "Accuracy", "Accuracy under attack (%)"
-                attacks = listed(sorted({each.name for _, each, _, _ in part}), separator=" or ")
-                caption = (
-                    f"On {images} test images. At the evaluated threat the attack is {attacks}; elsewhere it is a "
-                    "short one, which overstates robustness."
-                )
-            name += f"{f'_{slug(measure.threat.kind)}' if at else ''}{comparison.suffix}"
-            title, axis = f"{title} against the size of the threat", Axis(measure.threat.axis[2])
-            charts.append(Chart(name, title, f"{caption} {BARS}", "radius", axis, [Plot(y_label, series)], comparison))
-    return charts
+    lines = [line for group in comparison.panel.groups for line in _radius_lines(group, rank)]
+    return [
+        _radius_chart(comparison, part, f"_{slug(part[0].threat.kind)}" if at else "")
+        for of_kind in partition(lines, lambda line: line.measure.kind)
+        for at, part in enumerate(partition(of_kind, lambda line: line.threat.kind))
+    ]
 
 
-def _radius_lines(group: Group, rank: dict[Measure, int]) -> Iterator[tuple[Group, Measure, list[Point], int]]:
-    """For each kind of figure and threat, the mean curve of the group's foremost evaluation, and its image count."""
-    done = set()
-    for measure in sorted((each for each in group.kept if each.threat and each in rank), key=rank.__getitem__):
-        assert measure.threat is not None
-        key, factor, _ = measure.threat.axis
+def _radius_chart(comparison: Comparison, lines: list[_RadiusLine], tag: str) -> Chart:
+    panel, by_group = comparison.panel, {line.group: line for line in lines}
+    sample = _sample(comparison, list(by_group))
+    series = [Series(panel.method_of[group], panel.variant(group), by_group[group].points) for group in sample]
+    images = listed((f"{count:,}" for count in sorted({line.images for line in lines})), separator=" or ")
+    if lines[0].measure.kind == "certified":
+        name, what, y_label = "certified_curves", "Certified accuracy", "Certified accuracy (%)"
+        levels = listed(sorted({confidence_of(line.measure) for line in lines}), separator=" or ")
+        caption = f"The share of {images} test images that is proved right within each radius, with {levels}."
+    else:
+        name, what, y_label = "epsilon_curves", "Accuracy", "Accuracy under attack (%)"
+        attacks = listed(sorted({line.measure.name for line in lines}), separator=" or ")
+        caption = (
+            f"On {images} test images. At the evaluated threat the attack is {attacks}; elsewhere it is a short one, "
+            "which overstates robustness."
+        )
+    return Chart(
+        f"{name}{tag}{comparison.suffix}",
+        f"{what} against the size of the threat",
+        f"{caption} {BARS}{_of_all(sample, list(by_group))}",
+        "radius",
+        Axis(lines[0].threat.axis[2]),
+        [Plot(y_label, series)],
+        comparison,
+    )
+
+
+def _radius_lines(group: Group, rank: dict[Measure, int]) -> list[_RadiusLine]:
+    """For each kind of figure and of threat, the mean curve of the group's most used evaluation that has one."""
+    lines: dict[tuple[str, str], _RadiusLine] = {}
+    for measure in sorted(group.kept.keys() & rank.keys(), key=rank.__getitem__):
+        if not (threat := measure.threat):
+            continue
+        key, factor, _ = threat.axis
         reports = [student.kept[measure].record.report for student in group.students if measure in student.kept]
         curves = [[point for point in each.curve if getattr(point, key, None) is not None] for each in reports]
         # Two points, as a certification that stopped early leaves, say nothing about the radii between them.
-        curves = [curve for curve in curves if len(curve) > 2]
-        if not curves or (measure.kind, measure.threat.kind) in done:
-            continue
-        done.add((measure.kind, measure.threat.kind))
-        # Only the seeds whose curves have the same radii and images are averaged.
-        alike = max(partition(curves, _design), key=len)
-        points = [
-            Point(factor * getattr(seeds[0], key), Estimate.of(100 * point.accuracy for point in seeds), group)
-            for seeds in zip(*alike, strict=True)
-        ]
-        yield group, measure, points, alike[0][0].examples or measure.images
+        if curves := [curve for curve in curves if len(curve) > 2]:
+            # Only the seeds whose curves have the same radii and images are averaged.
+            alike = max(partition(curves, _design), key=len)
+            points = [
+                Point(factor * getattr(seeds[0], key), Estimate.of(100 * point.accuracy for point in seeds), group)
+                for seeds in zip(*alike, strict=True)
+            ]
+            line = _RadiusLine(group, measure, threat, points, alike[0][0].examples or measure.images)
+            lines.setdefault((measure.kind, threat.kind), line)
+    return list(lines.values())
 
 
 def _design(curve: list[CurvePoint]) -> tuple[object, ...]:

@@ -53,7 +53,7 @@ def build(study: Study, logged: LoggedRun) -> Any:
 
     def shown(*roles: str) -> list[Any]:
         """The report's charts: W&B's own line charts where it has one for the job, else the picture."""
-        found = []
+        found: list[Any] = []
         for chart in (chart for chart in study.charts if chart.role in roles):
             found += [
                 panels.CustomChart(

@@ -6,6 +6,7 @@ import textwrap
 import warnings
 from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import matplotlib.style
 from matplotlib.axes import Axes
@@ -59,10 +60,10 @@ def draw(chart: Chart) -> Figure:
     columns = max(1, min(3, 62 // (max(map(len, labels), default=1) + 9)))
     legend_lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
     each = 2.0 if len(chart.plots) == 1 else 1.25
-    y_labels = [_wrapped(plot.y_label, int(each * 16), lines=3) for plot in chart.plots]
+    y_labels = [_wrapped(plot.y_label, int(each * 17), lines=3) for plot in chart.plots]
     ticks, slanted = _ticks(chart.axis)
     left = 0.36 + 0.13 * max(label.count("\n") + 1 for label in y_labels)
-    bottom = 0.46 + 0.145 * legend_lines + (0.5 if slanted else 0)
+    bottom = 0.47 + 0.135 * legend_lines + (0.5 if slanted else 0)
     gap, top = 0.14, 0.08
     height = bottom + len(chart.plots) * (each + gap) - gap + top
 
@@ -117,7 +118,7 @@ def _set_x_axis(axes: Axes, axis: Axis, ticks: dict[float, str], slanted: bool) 
     if axis.log:
         axes.set_xscale("log")
     if ticks:
-        slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+        slant: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
         axes.set_xticks(list(ticks), list(ticks.values()), **slant)
         axes.xaxis.set_minor_locator(NullLocator())
     else:
@@ -145,7 +146,12 @@ def _draw_plot(axes: Axes, chart: Chart, plot: Plot, looks: dict[tuple[str, str]
 def _draw_series(axes: Axes, series: Series, look: Look, shift: float) -> None:
     colour, points = look.colour, series.points
     layer = 2 if look.colour != OTHERS else 1.6
-    line = {"color": colour, "linestyle": look.dash, "linewidth": 0.5 if look.thin else 1.1, "zorder": layer}
+    line: dict[str, Any] = {
+        "color": colour,
+        "linestyle": look.dash,
+        "linewidth": 0.5 if look.thin else 1.1,
+        "zorder": layer,
+    }
     if series.shape == "level":
         [level, *_] = (point.y for point in points)
         axes.axhline(level.mean, **line)
@@ -154,7 +160,8 @@ def _draw_series(axes: Axes, series: Series, look: Look, shift: float) -> None:
         return
     if series.shape == "trace":
         marker = "." if len(points) == 1 else ""
-        axes.plot(*_coordinates(points), **line | {"linewidth": 0.8}, marker=marker, alpha=0.9)
+        line |= {"linewidth": 0.8, "marker": marker, "alpha": 0.9}
+        axes.plot(*_coordinates(points), **line)
         return
     if series.shape == "front":
         axes.plot(*_coordinates(points), look.marker, color=colour, markersize=2.5, markeredgewidth=0, alpha=0.4)
@@ -162,7 +169,8 @@ def _draw_series(axes: Axes, series: Series, look: Look, shift: float) -> None:
     xs, ys = _coordinates(points, shift)
     if look.thin:
         marker = "." if len(points) == 1 or series.shape == "dots" else ""
-        axes.plot(xs, ys, **line | ({"linestyle": "none"} if marker else {}), marker=marker, markersize=3, alpha=0.7)
+        line |= {"linestyle": "none"} if marker else {}
+        axes.plot(xs, ys, **line, marker=marker, markersize=3, alpha=0.7)
         return
     if series.shape != "dots":
         axes.plot(xs, ys, **line)
@@ -175,8 +183,8 @@ def _draw_series(axes: Axes, series: Series, look: Look, shift: float) -> None:
         return
     axes.vlines(xs, low, high, color=colour, linewidth=0.6, alpha=0.7)
     if wide := [point for point in points if point.x_spread]:
-        ends = ([point.x + sign * (point.x_spread or 0) for point in wide] for sign in (-1, 1))
-        axes.hlines([point.y.mean for point in wide], *ends, color=colour, linewidth=0.6, alpha=0.7)
+        left, right = ([point.x + sign * (point.x_spread or 0) for point in wide] for sign in (-1, 1))
+        axes.hlines([point.y.mean for point in wide], left, right, color=colour, linewidth=0.6, alpha=0.7)
     faces = [colour if point.y.seeds > 1 else "white" for point in points]
     axes.scatter(xs, ys, s=11, marker=look.marker, facecolors=faces, edgecolors=colour, linewidths=0.8, zorder=3)
 
@@ -201,7 +209,7 @@ def _annotate(axes: Axes, all_series: list[Series], looks: dict[tuple[str, str],
         return
     axes.autoscale_view()
     in_points = 72 / axes.figure.dpi
-    frame = axes.bbox.extents * in_points
+    leftmost, rightmost = axes.bbox.x0 * in_points, axes.bbox.x1 * in_points
 
     def place(point: Point) -> tuple[float, float]:
         x, y = axes.transData.transform((point.x, point.y.mean)) * in_points
@@ -213,14 +221,14 @@ def _annotate(axes: Axes, all_series: list[Series], looks: dict[tuple[str, str],
 
         def room(corner: tuple[int, int], x: float = x, y: float = y, half: float = half) -> float:
             centre = x + corner[0] * (half + 3), y + corner[1] * 6
-            inside = frame[0] <= centre[0] - half and centre[0] + half <= frame[2] + 5
+            inside = leftmost <= centre[0] - half and centre[0] + half <= rightmost + 5
             gaps = (max(abs(centre[0] - u) - half - width, abs(centre[1] - v) - 6) for u, v, width in taken)
             return min(gaps) if inside else -math.inf
 
         right, up = max(product((1, -1), repeat=2), key=lambda corner: room((corner[0], corner[1])))
         taken.append((x + right * (half + 3), y + up * 6, half))
-        where = {"xytext": (3 * right, 6 * up), "textcoords": "offset points", "ha": "left" if right > 0 else "right"}
-        axes.annotate(point.note, (point.x, point.y.mean), **where, va="center", fontsize=6, color=look.colour)
+        text = axes.annotate(point.note, (point.x, point.y.mean), (3 * right, 6 * up), textcoords="offset points")
+        text.set(ha="left" if right > 0 else "right", va="center", fontsize=6, color=look.colour)
 
 
 def _handle(series: Series, look: Look) -> Line2D:

@@ -120,5 +120,4 @@ def _seed(student: Student) -> int:
 
 def _group_key(student: Student) -> Hashable:
     training = hashable(student.settings) if student.training else student.origin.group if student.origin else student
-    # The best and the last epoch of a training are separate students where they could not be joined to it.
-    return training, student.other_test_set, bool(student.kept)
+    return training, student.other_test_set

@@ -50,7 +50,8 @@ def looks_of(chart: Chart) -> tuple[dict[Key, Look], list[tuple[Series, str, Loo
         return _by_variant(methods[0])
     coloured = chart.comparison.coloured
     crowded = sum(map(len, methods)) > _MAX_ENTRIES or max(map(len, methods), default=0) > _MAX_VARIANTS
-    looks, entries, others = {}, [], []
+    looks: dict[Key, Look] = {}
+    entries, others = [], []
     for variants in methods:
         first = variants[0]
         if first.method not in coloured:
@@ -61,7 +62,7 @@ def looks_of(chart: Chart) -> tuple[dict[Key, Look], list[tuple[Series, str, Loo
         look = Look(_COLOURS[at], _MARKERS[at])
         if crowded and variants[1:]:
             looks |= dict.fromkeys(map(key_of, variants), replace(look, thin=True))
-            entries.append((first, f"{first.method} ({counted(len(variants), 'setting')})", look))
+            entries.append((first, f"{first.method} ({counted(len(variants), 'setting')})", replace(look, marker=".")))
             continue
         for rank, series in enumerate(variants):
             colour = _lighter(look.colour, min(0.15, 0.5 / len(variants)) * rank)

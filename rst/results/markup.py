@@ -1,4 +1,4 @@
-"""Tables as CSV, Markdown, LaTeX and HTML, in each of which a user's text stays text."""
+"""Tables as CSV, plain text, Markdown, LaTeX and HTML, in each of which a user's text stays text."""
 
 import csv
 import html
@@ -59,6 +59,17 @@ def _cells(table: Table, escape: Callable[[str], str], bold: str) -> list[list[s
         ]
         for at, row in enumerate(table.rows)
     ]
+
+
+def to_text(table: Table) -> str:
+    """For the terminal, with a star before a bold figure."""
+    rows = [list(map(_one_line, table.header)), *_cells(table, _one_line, "*{}")]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligned = (
+        (cell.ljust(widths[at]) if at in table.text_columns else cell.rjust(widths[at]) for at, cell in enumerate(row))
+        for row in rows
+    )
+    return "\n".join([_one_line(table.title), *("  ".join(row).rstrip() for row in aligned), ""])
 
 
 def to_markdown(table: Table) -> str:

@@ -81,6 +81,7 @@ def robust_measure(record: Record) -> Measure:
     for key, value in record.settings.items():
         if affects(key) == "evaluation" and value != DEFAULTS.get(key):
             details.setdefault(key.removeprefix("evaluation."), value)
+    details |= {f"code.{key}": digest for key, digest in report.code.items() if affects(key) == "evaluation"}
     for key in ("name", "suite", "examples"):
         details.pop(key, None)
     threat: ThreatLabel | None = threat_of(record)

@@ -61,6 +61,11 @@ def heading(key: str) -> str:
     return _HEADINGS.get(key, key)
 
 
+def lower_first(words: str) -> str:
+    """For a heading inside a sentence. One in capitals, such as AWP, stays."""
+    return words[0].lower() + words[1:] if words[1:2].islower() else words
+
+
 def capitalised(name: str) -> str:
     """`fast` becomes `Fast`, but a name with capitals of its own, such as `myLoss`, is left alone."""
     return name.capitalize() if name.islower() else name

@@ -80,7 +80,7 @@ def join(records: list[Record]) -> tuple[list[Student], list[str]]:
                 f"Kept apart: {record.place} is of other test images or weights than {trained[record].first.place}, "
                 "so it has a table of its own."
             )
-    for part in partition(apart, lambda record: (_model_key(record, trained), _test_set(record))):
+    for part in _saved_models(apart, trained):
         students.append(Student(trained[part[0]].training if part[0] in trained else None, part, _test_set(part[0])))
     for student in students:
         notes += _score(student)
@@ -164,11 +164,22 @@ def _test_set(record: Record) -> str:
     return shown(record.settings.get("data.digest") or "unknown")
 
 
-def _model_key(record: Record, trained: dict[Record, Student]) -> Hashable:
-    """The weights, and what the command said about the network around them."""
-    network = {key: value for key, value in record.settings.items() if key.startswith("model.")}
-    weights = record.report.checkpoint.digest if record.report.checkpoint else record.place
-    return trained.get(record), weights, hashable(network)
+def _saved_models(records: list[Record], trained: dict[Record, Student]) -> list[list[Record]]:
+    """The evaluations of each model on each test set. A training's best and last epoch count as one model."""
+
+    def setting(record: Record) -> Hashable:
+        network = {key: value for key, value in record.settings.items() if key.startswith("model.")}
+        return trained.get(record), record.origin and record.origin.identity, hashable(network), _test_set(record)
+
+    def weights(record: Record) -> str:
+        return record.report.checkpoint.digest if record.report.checkpoint else record.place
+
+    models = []
+    for part in partition(records, setting):
+        files = partition(part, weights)
+        is_best_and_last = sorted(_is_of_last(file[0]) for file in files) == [False, True]
+        models += [part] if is_best_and_last else files
+    return models
 
 
 def _score(student: Student) -> list[str]:

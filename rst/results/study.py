@@ -11,6 +11,7 @@ from rst.results.against import EVALUATION_AXES, against_evaluation, against_lab
 from rst.results.charts import Chart, Comparison
 from rst.results.curves import radius_charts, training_chart
 from rst.results.groups import group_students
+from rst.results.names import slug
 from rst.results.panels import Panel, arrange, gaps
 from rst.results.paper import NEEDS, figures_swept, paper_charts
 from rst.results.runs import Record, find_runs
@@ -156,6 +157,7 @@ def _not_drawn(study: Study, x: str | None) -> list[str]:
         for figure in swept
         if not any(name.startswith(figure) for name in names)
     ]
-    if x is not None and not any(name.startswith(f"against_{x}") for name in names):
-        notes.append(f"Not drawn: x={x} does not have two values among comparable runs.")
+    if x is not None and not any(name.startswith(f"against_{slug(x)}") for name in names):
+        values = "numeric values for any model" if x.startswith("evaluation.") else "values among comparable runs"
+        notes.append(f"Not drawn: x={x} does not have two {values}.")
     return notes

@@ -9,7 +9,7 @@ from rst.results.columns import Column, explanations
 from rst.results.estimates import LEVEL, Estimate, clear_winner
 from rst.results.groups import Group
 from rst.results.measures import robust_measure
-from rst.results.names import heading
+from rst.results.names import heading, lower_first
 from rst.results.panels import Panel, block_of
 from rst.results.published import Published, published_for
 from rst.results.runs import Record, standard_of
@@ -88,8 +88,8 @@ def _best_and_last(column: Column) -> list[_Figures]:
     kept, last = column.kept, column.last
     if not last:
         return [_Figures(column.heading, column, kept)]
-    best = {group: figure for group, figure in kept.items() if group.selects}
-    last |= {group: figure for group, figure in kept.items() if not group.selects}
+    best = {group: figure for group, figure in kept.items() if group.selects or not group.training}
+    last |= {group: figure for group, figure in kept.items() if group not in best}
     both = [_Figures(f"{column.heading}, best", column, best), _Figures(f"{column.heading}, last", column, last)]
     return [each for each in both if each.estimates]
 
@@ -133,7 +133,7 @@ def _caption(panel: Panel, groups: list[Group], figures: list[_Figures], *, has_
     if has_bold:
         among = "of its block" if has_blocks else "of its column"
         sentences.append(f"Bold: above every other figure {among} by Welch's t-test at the {LEVEL:.0%} level.")
-    if hidden := [heading(key) for key in panel.between_methods if key not in panel.columns]:
+    if hidden := [lower_first(heading(key)) for key in panel.between_methods if key not in panel.columns]:
         sentences.append(f"The methods also differ in {listed(hidden)}.")
     if rescued := [_named(panel, group) for group in groups if _collapsed(group)]:
         sentences.append(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from rst.results.groups import Group
-from rst.results.names import heading
+from rst.results.names import heading, lower_first
 from rst.results.settings import DEFAULTS, differing, is_number, partition, plain, shown
 
 ABSENT = "–"
@@ -139,5 +139,5 @@ def describe(group: Group, keys: Iterable[str], *, whole_network: bool = True) -
         elif whole_network and key in ("model.name", "model.depth", "model.width", "model.backbone"):
             words.append(group.network)
         elif applies(group, key):
-            words.append(f"{heading(key)} = {cell(group, key)}")
+            words.append(f"{lower_first(heading(key))} = {cell(group, key)}")
     return ", ".join(dict.fromkeys(words))

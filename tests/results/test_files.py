@@ -14,7 +14,7 @@ from rst.errors import RstError
 from rst.report import job
 from rst.results import figures
 from rst.results.files import write_files
-from rst.results.markup import latex_text, markdown_text, to_html, to_latex, to_markdown
+from rst.results.markup import latex_text, markdown_text, to_html, to_latex, to_markdown, to_text
 from rst.results.study import read_study
 from rst.results.tables import Table
 from tests.results.made_up_runs import blank_figure, chart_of, write_evaluation, write_figure_1b, write_run
@@ -143,6 +143,7 @@ def test_the_released_columns_come_first(odd_report):
 
 def test_bold_in_every_format():
     table = Table("T", "", ["a", "b"], [["x", "1 ± 2"], ["y", "0"]], bold={(0, 1)})
+    assert to_text(table) == "T\na       b\nx  *1 ± 2\ny       0\n"
     assert "| x | **1 ± 2** |\n| y | 0 |" in to_markdown(table)
     assert r"x & \textbf{\boldmath 1 $\pm$ 2} \\" in to_latex(table, 1)
     assert to_html(table).count("<strong>1 ± 2</strong>") == to_html(table).count("<strong>") == 1

@@ -26,7 +26,7 @@ def test_settings_that_vary_are_columns_in_numeric_order(tmp_path):
     assert list(table_of(study)[0]) == ["Method", "Network", "β", "Seeds", "Standard", "PGD", *PUBLISHED]
     assert column_of(study, "β") == ["–", "1", "3", "10", "1", "3", "10"]
     assert column_of(study, "Network") == ["WRN-28-10", *["WRN-28-4"] * 3, *["WRN-28-10"] * 3]
-    assert "also differ in model.normalize, Batch size, schedule.epoch_size" in caption(study)
+    assert "also differ in model.normalize, batch size, schedule.epoch_size" in caption(study)
     assert study.notes == []
 
 
@@ -148,6 +148,15 @@ def test_best_stands_beside_last(tmp_path):
     headings = [f"{name}, {epoch}" for name in ("Standard", "PGD", "APGD") for epoch in ("best", "last")]
     assert selecting == list(zip(headings, ["82.00", "85.00", "53.00", "42.00", "48.00", "40.00"], strict=True))
     assert [cell for _, cell in plain] == ["–", "84.00", "–", "43.00", "–", "–"]
+
+
+def test_best_stands_beside_last_also_without_the_training(tmp_path):
+    for seed in (0, 1):
+        run = write_run(tmp_path / "elsewhere", "trades", seed=seed)
+        write_evaluation(tmp_path / "runs", f"best{seed}", run, 0.48)
+        write_evaluation(tmp_path / "runs", f"last{seed}", run, 0.40, weights="last", digest=f"last{seed}")
+    [row] = table_of(read_study(tmp_path / "runs"))
+    assert (row["Seeds"], row["APGD, best"], row["APGD, last"]) == ("2", "48.00 ± 0.00", "40.00 ± 0.00")
 
 
 @pytest.mark.parametrize(
