@@ -83,6 +83,8 @@ class Trial:
     def state_file(self, settings: dict[str, Any]) -> StateFile:
         """Where the work under `settings`, on this model, threat and draw, is kept for a resume."""
         identity = [self.weights_digest, self.subject.test.digest, self.threat.describe(), settings, len(self.drawn)]
+        if code := self.suite.code:
+            identity += [code, repr(self.suite.arguments())]
         path = self.folder and self.folder / f"evaluation-{digest_of(identity)}.npz"
         return StateFile(path, self.first_logits, self.subject.world)
 

@@ -51,7 +51,7 @@ class AttackEvaluator(Evaluator):
 
     def settings(self, trial: Trial) -> dict[str, Any]:
         """The suite's `name` for readers, and all else that decides its result, as plain JSON."""
-        return {"name": type(self).__name__, **trial.suite.options}
+        return {"name": type(self).__name__, **trial.suite.arguments()}
 
     def is_thorough(self, trial: Trial) -> bool:
         """Whether losing to a short probe would say something about the model, and not just about the attack."""

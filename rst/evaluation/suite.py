@@ -6,7 +6,7 @@ from inspect import signature
 from typing import Any
 
 from rst import config
-from rst._runtime.targets import locate
+from rst._runtime.targets import fingerprint, locate
 from rst.attacks import Threat
 from rst.config._schema import Section, validate
 from rst.errors import RstError
@@ -52,16 +52,23 @@ class Suite:
                 object.__setattr__(self, name, value)
 
     def evaluator(self) -> Evaluator:
-        """Each argument of its constructor gets the key of that name, or else the option."""
-        kind, keys = _kind_of(self.name), self._keys()
-        takes = signature(kind)
-        arguments = {**self.options, **{name: keys[name] for name in takes.parameters if name in keys}}
-        arguments = {name: value for name, value in arguments.items() if name in takes.parameters or name not in keys}
+        kind, arguments = _kind_of(self.name), self.arguments()
         try:
-            takes.bind(**arguments)
+            signature(kind).bind(**arguments)
         except TypeError as error:
             raise RstError(f"The arguments do not fit the suite {self.name}: {error}.") from None
         return kind(**arguments)
+
+    def arguments(self) -> dict[str, Any]:
+        """For the evaluator's constructor: the keys that it names, and the options that are no keys."""
+        keys, takes = self._keys(), signature(_kind_of(self.name)).parameters
+        own = {name: value for name, value in self.options.items() if name not in keys}
+        return own | {name: keys[name] for name in takes if name in keys}
+
+    @property
+    def code(self) -> str | None:
+        """The fingerprint of a user's suite."""
+        return None if self.name in SUITES else fingerprint(_kind_of(self.name))
 
     def _keys(self) -> dict[str, Any]:
         """The value of every `evaluation.*` key, checked against its limits."""

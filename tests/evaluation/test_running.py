@@ -14,10 +14,10 @@ from scipy.stats import binomtest
 from torch import nn
 
 from rst._runtime.world import World
-from rst.attacks import Linf, Spatial
+from rst.attacks import Found, Linf, Spatial
 from rst.data.image_set import ImageSet
 from rst.errors import RstError
-from rst.evaluation import Evaluator, Suite, evaluate
+from rst.evaluation import AttackEvaluator, Evaluator, Stage, Suite, evaluate
 from rst.evaluation.result import wilson_interval
 from rst.models import WideResNet
 from tests.evaluation.toys import Counting, Wrapped, as_floats, exactly_robust, linear_problem, run
@@ -257,6 +257,25 @@ def test_a_suite_that_makes_no_attack_resumes_and_adds_columns(tmp_path):
     assert rest.sizes == [2] + 5 * [5]
     means = [float(line["mean"]) for line in csv.DictReader((tmp_path / "outcomes.csv").read_text().splitlines())]
     assert means == pytest.approx(as_floats(test).mean((1, 2, 3)).tolist())
+
+
+class Unnamed(AttackEvaluator):
+    """Its settings forget the number of steps."""
+
+    def __init__(self, steps):
+        self.steps = steps
+
+    def settings(self, trial):
+        return {"name": "unnamed"}
+
+    def stages(self, trial):
+        return [Stage("first rows", lambda batch: Found(batch.rows < self.steps, batch.images))]
+
+
+def test_a_users_suite_never_resumes_the_work_of_other_keys(tmp_path, no_figures):
+    model, test = linear_problem(wrong=0)
+    for steps in (10, 30):
+        assert (~run(model, test, THREAT, tmp_path, name=f"{__name__}.Unnamed", steps=steps).robust).sum() == steps
 
 
 @pytest.mark.gpu
