@@ -1,6 +1,7 @@
 """python -m rst.evaluate."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -206,6 +207,15 @@ def test_the_last_model_is_told_from_the_best_and_damaged_reports_block_nothing(
         (folder / "report.json").write_text("{")
     command(*words)
     assert report_in(tmp_path / "out")["robust_accuracy"] == report["robust_accuracy"]
+
+
+def test_data_that_changes_during_the_evaluation_leaves_no_report(training, tmp_path, monkeypatch):
+    digits, file = load_test_set("digits"), tmp_path / "set.npz"
+    np.savez(file, x=digits.take(np.arange(40)), y=digits.labels[:40])
+    monkeypatch.setattr("rst.evaluation.running.write_outputs", lambda *arguments: os.utime(file, (0, 0)))
+    with pytest.raises(RstError, match=r"set\.npz was changed"):
+        command(f"checkpoint={training}", "data=custom", f"data.path={file}", "run_dir=out")
+    assert not (tmp_path / "out/report.json").exists()
 
 
 def test_a_runs_own_threat_class_needs_trust(tmp_path):

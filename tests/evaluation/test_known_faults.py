@@ -8,7 +8,7 @@ from torch import nn
 from rst.attacks import L2, Linf
 from rst.data.image_set import ImageSet
 from rst.models import WideResNet
-from rst.models.wide_resnet import Standardize
+from rst.models.layers import Standardize
 from tests.evaluation.toys import Wrapped, as_floats, exactly_robust, linear_problem, run
 
 THREAT = Linf(8 / 255)
