@@ -4,6 +4,7 @@ Attribute names and the initial weights, which are torch's own, are those that r
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Literal
 
@@ -91,7 +92,7 @@ class ResNet(nn.Module):
         self.conv1 = nn.Conv2d(channels, 64 * width, 3, padding=1, bias=False)
         self.bn1 = nn.BatchNorm2d(64 * width)
         first = 64 * width * (4 if depth >= 50 else 1)
-        groups = _groups(depth, 64 * width, first, lambda *shape: _Block(*shape, bottleneck=depth >= 50))
+        groups = _groups(depth, 64 * width, first, partial(_Block, bottleneck=depth >= 50))
         self.layer1, self.layer2, self.layer3, self.layer4 = groups
         self.linear = nn.Linear(8 * first, num_classes)
         record_modules(self)

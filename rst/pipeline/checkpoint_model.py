@@ -35,7 +35,7 @@ def export_checkpoint(checkpoint: Checkpoint, config: EvaluateConfig) -> None:
     assert target is not None
     if not target.exists():
         foreign = {} if checkpoint.is_ours else {"imported_from": checkpoint.file.name}
-        save_model(checkpoint.model, target, **checkpoint.extra | foreign)
+        save_model(checkpoint.model, target, checkpoint.description, **checkpoint.extra | foreign)
         return
     old = load_checkpoint(target, trust=config.trust, own_code=checkpoint.description)
     pairs = zip(old.model.state_dict().values(), checkpoint.model.state_dict().values(), strict=False)
