@@ -135,14 +135,3 @@ def _is_finite(module: LightningModule) -> bool:
     checks = [parameter.isfinite().all() for parameter in module.parameters()]
     checks += [~buffer.isnan().any() for buffer in module.buffers()]
     return all(checks)
-
-
-class Checkpoints(CheckpointSaver):
-    """Also saves every `period` steps."""
-
-    def __init__(self, file: Path, description: Any, period: int, *rest: Any) -> None:
-        super().__init__(file, {"model": description}, *rest)
-        self._period = period
-
-    def _is_due(self, trainer: Trainer) -> bool:
-        return trainer.global_step % self._period == 0 or super()._is_due(trainer)

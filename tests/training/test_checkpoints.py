@@ -90,6 +90,12 @@ def test_both_of_slurms_signals_end_in_a_requeue(tmp_path, under_submitit, monke
     assert read_checkpoint(tmp_path / "last.ckpt")["global_step"] == step
 
 
+def test_the_end_of_an_epoch_saves_nothing(tmp_path):
+    saved = []
+    train(tmp_path, {5: lambda: saved.extend(tmp_path.glob("*.ckpt"))})
+    assert (saved, read_checkpoint(tmp_path / "last.ckpt")["global_step"]) == ([], 6)
+
+
 def test_a_checkpoint_with_one_wrong_byte_is_refused(tmp_path):
     stop_after_three_steps(tmp_path)
     file = tmp_path / "last.ckpt"
