@@ -6,13 +6,19 @@ import resource
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from subprocess import PIPE, STDOUT
 from typing import Any
 
 WITHOUT_BARS = os.environ | {"TQDM_DISABLE": "1"}
-_MARK = "@@"
+_MARK = "@@rst@@"
+
+Contender = tuple[str, str, dict[str, Any]]
+"""A Python, "module:function", and the function's arguments."""
 
 
 @dataclass
@@ -21,6 +27,8 @@ class Result:
     seconds: list[float] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
     failed: bool = False
+    output: str = ""
+    """Whatever else it printed."""
 
     @property
     def median(self) -> float:
@@ -32,25 +40,17 @@ class Result:
         return (max(self.seconds) - min(self.seconds)) / self.median
 
 
-def race(contenders: dict[str, tuple[str, str, dict[str, Any]]], rounds: int) -> list[Result]:
-    """Each contender is (python, "module:function", arguments). Each warms up alone; then they take timed turns."""
+def race(contenders: dict[str, Contender], rounds: int, limit: float = 24 * 3600) -> list[Result]:
+    """Each contender warms up alone; then they take timed turns. One that is silent for `limit` seconds fails."""
     processes: dict[str, subprocess.Popen[str]] = {}
     results = [Result(name) for name in contenders]
     for round_ in range(rounds + 1):
-        for result in results:
+        for result in (each for each in results if not each.failed):
             if not round_:
                 processes[result.name] = _start(*contenders[result.name])
-            process = processes[result.name]
-            assert process.stdin and process.stdout
-            if round_ and not result.failed:
-                print(file=process.stdin, flush=True)
-            answer = next((line for line in process.stdout if line.startswith(_MARK)), None)
-            if answer is None:
-                result.failed = True
-                continue
-            result.facts |= json.loads(answer.removeprefix(_MARK))
-            if round_:
-                result.seconds.append(result.facts.pop("seconds"))
+            _take_turn(processes[result.name], result, timed=round_ > 0, limit=limit)
+            if result.failed:
+                print(f"{result.name} failed:\n{result.output}", file=sys.stderr, flush=True)
     for process in processes.values():
         process.communicate()
     return results
@@ -58,14 +58,35 @@ def race(contenders: dict[str, tuple[str, str, dict[str, Any]]], rounds: int) ->
 
 def _start(python: str, function: str, arguments: dict[str, Any]) -> subprocess.Popen[str]:
     command = [python, "-m", "benchmarks.contenders", function, json.dumps(arguments)]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=WITHOUT_BARS)
+    return subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=STDOUT, text=True, env=WITHOUT_BARS)
+
+
+def _take_turn(process: subprocess.Popen[str], result: Result, *, timed: bool, limit: float) -> None:
+    assert process.stdin and process.stdout
+    if timed:
+        with suppress(BrokenPipeError):
+            print(file=process.stdin, flush=True)
+    alarm = threading.Timer(limit, process.kill)
+    alarm.daemon = True
+    alarm.start()
+    for line in process.stdout:
+        said, mark, answer = line.partition(_MARK)
+        result.output += said
+        if mark:
+            result.facts |= json.loads(answer)
+            if timed:
+                result.seconds.append(result.facts.pop("seconds"))
+            break
+    else:
+        result.failed = True
+    alarm.cancel()
 
 
 class Turns:
     """The contender's side: call `finish` after warming up and after each turn; it returns at the next turn."""
 
     def __init__(self, device: str) -> None:
-        self._on_gpu = device == "cuda"
+        self._on_gpu, self._is_warm = device == "cuda", False
         self._started = time.perf_counter()
 
     def finish(self, units: int = 1, **facts: Any) -> None:
@@ -79,6 +100,11 @@ class Turns:
         print(_MARK + json.dumps({"seconds": seconds, "peak_gb": peak / 1e9, **facts}), flush=True)
         if not sys.stdin.readline():
             os._exit(0)
+        if self._on_gpu and not self._is_warm:
+            # While it warms up, cuDNN tries algorithms that need far more memory than the one that it keeps.
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+        self._is_warm = True
         self._started = time.perf_counter()
 
     def repeat(self, turn: Callable[[], dict[str, Any] | None], units: int = 1) -> None:

@@ -1,7 +1,7 @@
 """The training contenders: the same network, batch and 10-step attack, on random images."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -9,7 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from benchmarks.contenders import Turns
-from rst.models.wide_resnet import WideResNet
+from rst.models.architectures import build_network
+
+if TYPE_CHECKING:
+    from rst.config import TrainConfig
+    from rst.data import ImageSet
 
 EPSILON, STEP_SIZE, STEPS = 8 / 255, 0.007, 10
 
@@ -19,41 +23,56 @@ def random_images(count: int) -> tuple[np.ndarray, np.ndarray]:
     return random.integers(0, 256, (count, 32, 32, 3), dtype=np.uint8), random.integers(0, 10, count)
 
 
-def ours(
-    method: str, depth: int, width: int, batch: int, steps: int, device: str, precision: str, compile: bool
-) -> None:
-    """Through the real Trainer and data path, with a pool. The method `nothing` has next to no network to run."""
+def labelled_images() -> "ImageSet":
+    from rst.data import ImageSet
+
+    return ImageSet(*random_images(8192))
+
+
+def config_for(overrides: str) -> "TrainConfig":
+    from rst._cli import compose
+    from rst.config import TrainConfig
+    from rst.config._schema import validate
+
+    return validate(TrainConfig, compose("train", overrides.split()))
+
+
+def ours(overrides: str, steps: int, device: str) -> None:
+    """The student of `python -m rst.train OVERRIDES`, through the real Trainer and data path, with a pool."""
     import pytorch_lightning as pl
 
-    from rst import config
-    from rst.attacks import PGD, Linf
-    from rst.data import ImageDataModule, ImageSet, Pool
-    from rst.objectives import AdversarialTraining, Objective, Standard, Trades
+    from rst._runtime.hardware import keep_freed_memory, pick_device
+    from rst._runtime.world import World
+    from rst.data import Pool
+    from rst.pipeline.inputs import data_module
+    from rst.pipeline.networks import start_network
+    from rst.pipeline.objectives import student_objective
     from rst.training import fit
 
-    objective: Objective
-    if method == "nothing":
-        objective = Standard(nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 10)))
-    else:
-        kind = Trades if method == "trades" else AdversarialTraining
-        objective = kind(WideResNet(depth, width), PGD(Linf(EPSILON), STEPS, STEP_SIZE), compile=compile)
-    turns = Turns(device)
+    # Random labels need a low rate. An epoch's end would log a picture, and the guard would check the first step.
+    settings = "schedule.learning_rate=0.01 schedule.epochs=1 schedule.epoch_size=1000000000 guard.enabled=false"
+    config, labelled = config_for(f"{overrides} {settings}"), labelled_images()
+    world, turns = World(pick_device(device)), Turns(device)
+    keep_freed_memory(world.device)
+    objective = student_objective(config, start_network(config.model, labelled, 0, "student").network, labelled, world)
 
     class TakeTurns(pl.Callback):
         def on_train_batch_end(self, trainer: pl.Trainer, *arguments: Any) -> None:
             if trainer.global_step % steps == 0:
-                acceleration = objective.acceleration
-                compiled = acceleration.forward is not None
-                turns.finish(steps, compile_seconds=acceleration.seconds_preparing if compiled else None)
+                fast = objective.acceleration
+                compile_seconds = None if fast.forward is None else fast.seconds_preparing
+                turns.finish(steps, compile_seconds=compile_seconds, replayed=fast.replay is not None)
 
-    images, labels = random_images(8192)
-    schedule = config.Schedule(epochs=1, epoch_size=10**9, batch_size=batch, learning_rate=0.01)
-    data = ImageDataModule(ImageSet(images, labels), Pool(ImageSet(images), labels), schedule=schedule)
-    trainer = config.Trainer.model_validate({"accelerator": device, "precision": precision})
-    fit(objective, data, trainer=trainer, callbacks=[TakeTurns()])
+    data = data_module(config, labelled, Pool(labelled, labelled.labels), config.schedule, "student")
+    fit(objective, data, guard=config.guard, trainer=config.trainer, world=world, callbacks=[TakeTurns()])
 
 
-def plain_loop(method: str, depth: int, width: int, batch: int, steps: int, device: str) -> None:
+def next_to_nothing(num_classes: int) -> nn.Module:
+    """With this network, a step is only what surrounds the network."""
+    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, num_classes))
+
+
+def plain_loop(method: str, description: dict[str, Any], batch: int, steps: int, device: str) -> None:
     """As the published code bases train: float32, default flags and layout, eager, and PIL for every image."""
     from PIL import Image
     from torchvision import transforms
@@ -76,7 +95,7 @@ def plain_loop(method: str, depth: int, width: int, batch: int, steps: int, devi
         while True:
             yield from torch.utils.data.DataLoader(Images(), batch, True, pin_memory=on_gpu, drop_last=True, **workers)
 
-    network, batches = WideResNet(depth, width).to(device), endless()
+    network, batches = build_network(description).to(device), endless()
     optimizer = torch.optim.SGD(network.parameters(), 0.01, 0.9, weight_decay=5e-4, nesterov=True)
 
     def divergence(attacked: Tensor, clean: Tensor) -> Tensor:
@@ -107,13 +126,13 @@ def plain_loop(method: str, depth: int, width: int, batch: int, steps: int, devi
     Turns(device).repeat(turn, steps)
 
 
-def art(method: str, depth: int, width: int, batch: int, steps: int, device: str) -> None:
+def art(method: str, description: dict[str, Any], batch: int, steps: int, device: str) -> None:
     """The Adversarial Robustness Toolbox. It does less: no augmentation, and its PGD-AT has no clean term."""
     from art.attacks.evasion import ProjectedGradientDescent
     from art.defences.trainer import AdversarialTrainer, AdversarialTrainerTRADESPyTorch
     from art.estimators.classification import PyTorchClassifier
 
-    network = WideResNet(depth, width)
+    network = build_network(description)
     optimizer = torch.optim.SGD(network.parameters(), 0.01, 0.9, weight_decay=5e-4, nesterov=True)
     classifier = PyTorchClassifier(
         network,
