@@ -65,7 +65,9 @@ class ScheduledModule(LightningModule):
 
     def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
         step, schedulers = self.global_step, self.trainer.lr_scheduler_configs
-        if not schedulers and getattr(optimizer, "optimizer", optimizer) is self._scheduled_optimizer:
+        # Compared by a group, which a wrapper such as Lookahead shares with the optimiser inside it.
+        ours = self._scheduled_optimizer
+        if not schedulers and ours and optimizer.param_groups[0] is ours.param_groups[0]:
             set_rates(optimizer, self.schedule, step, self._steps)
         optimizer.step(closure=optimizer_closure)
         # Lightning sees one long epoch, at whose end alone it would step the schedulers that go by epochs.

@@ -29,7 +29,6 @@ _NOISE = (
     ".*LeafSpec",
     "The `srun` command",
     "The number of training batches",
-    "You defined a `validation_step`",
 )
 _EPOCH_HOOKS = ("on_train_epoch_end", "on_validation_epoch_end", "on_validation_end")
 

@@ -128,7 +128,7 @@ def test_trainer_validate_takes_any_loader_and_a_search_without_a_threat_gives_n
     trainer = pl.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
     [silent] = trainer.validate(AdversarialTraining(network, Noise()), loader, verbose=False)
     assert silent == {"validation/standard_accuracy": pytest.approx(right)}
-    [attacked] = trainer.validate(AdversarialTraining(network, SEARCH), loader, verbose=False)
+    [attacked] = trainer.validate(AdversarialTraining(network, SEARCH), colour_data(test=images), verbose=False)
     assert attacked["validation/robust_accuracy"] <= attacked["validation/standard_accuracy"] == pytest.approx(right)
 
 

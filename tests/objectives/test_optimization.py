@@ -108,6 +108,23 @@ def test_a_group_added_to_the_schedules_optimiser_follows_the_shape_from_its_own
     assert objective.seen() == pytest.approx([0.004, 0.002])
 
 
+def test_a_wrapper_around_the_schedules_optimiser_keeps_its_rates():
+    class Wrapper(torch.optim.Optimizer):
+        def __init__(self, inner):
+            super().__init__(inner.param_groups, inner.defaults)
+            self.inner = inner
+
+        def step(self, closure):
+            return self.inner.step(closure)
+
+    class Mine(Recording):
+        def configure_optimizers(self):
+            return Wrapper(super().configure_optimizers())
+
+    fit(objective := Mine(linear()), colour_data(steps=2), trainer=ON_CPU)
+    assert objective.seen() == pytest.approx([0.1, 0.05])
+
+
 def test_fit_keeps_the_optimiser_keys_of_an_objectives_schedule(capsys):
     objective = Recording(linear(), schedule=Schedule(learning_rate=0.004, epochs=9))
     for momentum in (0.5, 0.6):
