@@ -239,7 +239,7 @@ class Objective(ScheduledModule):
 
     def _loss_scale(self) -> Tensor | None:
         """What Lightning multiplies the loss by under float16."""
-        scaler = self._trainer and getattr(self._trainer.precision_plugin, "scaler", None)
+        scaler = None if self._trainer is None else getattr(self._trainer.precision_plugin, "scaler", None)
         return None if scaler is None else scaler.scale(torch.ones((), device=self.device))
 
     def _logged_loss(self, part: Batch, perturbed: Tensor, batch: Batch) -> Tensor:

@@ -40,10 +40,8 @@ class Fingerprint(Callback):
             "augment": [getattr(each, "__name__", type(each).__name__) for each in data.augmentation.functions],
         }
         # These may differ harmlessly: after a bug fix, or where the same teacher has labelled on another GPU.
-        self._suspects = {
-            f"the code of {type(part).__name__}": fingerprint(type(part))
-            for part in (objective.network, *self._parts.values())
-        }
+        classes: list[Any] = [type(part) for part in (objective.network, *self._parts.values())]
+        self._suspects = {f"the code of {kind.__name__}": fingerprint(kind) for kind in classes}
         if pool:
             self._suspects["the pool's labels"] = _array_digest(pool.labels, pool.kept)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -36,9 +37,8 @@ class Probe:
         if self.attack == "fast":
             standard, robust = accuracies(network, self.images, world, self._under_margin_attack)
         else:
-            standard, robust = _means(
-                network, self.images, world, lambda *batch: quick_outcomes(network, *batch, self.threat, self.steps)
-            )
+            outcomes = partial(quick_outcomes, network, threat=self.threat, steps=self.steps)
+            standard, robust = _means(network, self.images, world, outcomes)
         return {"standard_accuracy": standard, "robust_accuracy": robust}
 
     def _under_margin_attack(self, network: Network, images: Tensor, labels: Tensor, chunk: int | None) -> list[Tensor]:
