@@ -27,6 +27,7 @@ VARIANTS = {
     **{encoding: CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")},
     "upper case": CLEAN.upper(),
     "mixed case": CLEAN.replace("3.png,cat", "3.png,Cat").replace("dog", "Dog"),
+    "slips of typing": CLEAN.replace("3.png,cat", "3.png,ｃａｔ.\N{NO-BREAK SPACE}"),
     "title": "sep=;\nMy labels;\nBy:;me\n" + CLEAN.replace(",", ";"),
     "no header": CLEAN.partition("\n")[2],
     "other header": CLEAN.replace("file_name,label", "Photo,Species"),

@@ -4,6 +4,7 @@ This module goes by names, and offers every `Source` that fits, the preferred on
 whatever is not read is named afterwards (leftovers.py), and the keys `format`, `train` and `test` choose otherwise.
 """
 
+import copy
 import glob
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -43,7 +44,9 @@ class Finder:
 
     def root(self, path: Path, splits: Sequence[str]) -> Path | None:
         """`path`, or the nearest file or folder below it, that has one of the splits."""
-        for finder in (Finder(self._formats - _LAST_RESORTS), self):
+        first_resorts = copy.copy(self)
+        first_resorts._formats = self._formats - _LAST_RESORTS
+        for finder in (first_resorts, self):
             level = [path]
             for _ in range(_SEARCH_DEPTH + 1):
                 roots = [place for place in level if any(any(finder.split(place, split)) for split in splits)]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -76,7 +77,7 @@ def labelled_files(table: Path, folder: Path, split: str | None, options: Option
             raise RstError(f"{name!r} in {table} could be {found[0]} or {found[1]}: write the path from the table on.")
         if not found:
             missing.append(repr(name))
-        elif (file := by_path.get(found[0])) and labels.setdefault(file, text).casefold() != text.casefold():
+        elif (file := by_path.get(found[0])) and _folded(labels.setdefault(file, text)) != _folded(text):
             raise RstError(f"{table} labels {name!r} both {labels[file]!r} and {text!r}: give one label an image.")
     if not labels:
         raise NoLabels(f"{table} names none of the images in {folder}.")
@@ -94,7 +95,7 @@ class _Index:
         self._by_path: dict[str, str] = {}
         for file in files:
             steps = _steps(folders.portable(os.path.relpath(file.path, base)))
-            name = steps[-1].casefold()
+            name = _folded(steps[-1])
             stem = name.rpartition(".")[0]
             self._by_path["/".join(steps)] = file.path
             # A spreadsheet saves the id 0042 as 42.
@@ -109,8 +110,8 @@ class _Index:
             return [exact]
         found = [
             (own, path)
-            for own, path in self._by_name.get(steps[-1].casefold(), ())
-            if all(ours.casefold() == theirs.casefold() for ours, theirs in zip(own[-2::-1], steps[-2::-1]))  # noqa: B905
+            for own, path in self._by_name.get(_folded(steps[-1]), ())
+            if all(_folded(ours) == _folded(theirs) for ours, theirs in zip(own[-2::-1], steps[-2::-1]))  # noqa: B905
         ]
         to_the_letter = [path for own, path in found if steps[-1] in (own[-1], own[-1].rpartition(".")[0])]
         return to_the_letter or [path for _, path in found]
@@ -122,6 +123,11 @@ def _steps(path: str) -> list[str]:
 
 def _cell(row: list[str], column: int) -> str:
     return row[column] if column < len(row) else ""
+
+
+def _folded(text: str) -> str:
+    """Without what typing changes by accident: letter case, the kind and number of spaces, and a full stop."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
 
 def _plain(name: str) -> str:
@@ -207,11 +213,11 @@ def _numbered(texts: list[str], table: Path, options: Options) -> tuple[np.ndarr
     # Each class goes by its commonest spelling. The case of single letters stays: it tells 'a' from 'A'.
     spellings: dict[str, str] = {}
     name_of = {
-        text: spellings.setdefault(text.casefold() if len(text) > 1 else text, text)
+        text: spellings.setdefault(_folded(text) if len(text) > 1 else text, text)
         for text in sorted(counts, key=lambda text: (-counts[text], text))
     }
     if merged := [f"{text!r} as {name!r}" for text, name in name_of.items() if text != name]:
-        options.account.doubt(f"Labels in {table} that differ only in letter case are one class: {listed(merged)}.")
+        options.account.doubt(f"Labels in {table} that are typed alike are one class: {listed(merged)}.")
     names = class_order(list(spellings.values()))
     if not all(map(str.isdecimal, names)):
         names.sort(key=str.casefold)
