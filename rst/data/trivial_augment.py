@@ -53,7 +53,7 @@ def _moved(images: Tensor, chosen: dict[str, Tensor], strength: Tensor) -> Tenso
 def _blended(images: Tensor, chosen: dict[str, Tensor], strength: Tensor) -> Tensor:
     """x + a·(x − other), where the other image is black, grey, the mean grey or a blurred copy."""
     amounts = [chosen[name] * strength * _MAX_FACTOR for name in ("brightness", "colour", "contrast", "sharpness")]
-    own = 1 + sum(amounts)
+    own = 1 + torch.stack(amounts).sum(0)
     own, colour, contrast, sharpness = sent(torch.stack([own, *amounts[1:]])[..., None, None, None], images.device)
     if images.shape[1] == 3:
         grey = (0.2989 * images[:, :1]).add_(images[:, 1:2], alpha=0.587).add_(images[:, 2:], alpha=0.114)

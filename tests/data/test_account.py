@@ -1,6 +1,7 @@
 """Every image is read once, or is named; and whatever may be misread is said."""
 
 import os
+import re
 import shutil
 
 import numpy as np
@@ -79,15 +80,19 @@ def test_among_strays_every_image_is_read_once_or_named(seed, put, tmp_path, cap
     try:
         sets = [load_pool("files", root, image_shape=SHAPE, cache_dir="cache")] if is_pool else vars(load()).values()
     except RstError as error:
-        assert "data" in str(error) and len(str(error).splitlines()) <= 2
+        strays = {step.partition(".")[0] for path in held for step in path.relative_to(root).parts} - {"train", "test"}
+        assert any(stray in str(error).replace(str(tmp_path), "") for stray in strays), error
         return
     read = [image.tobytes() for images in sets for image in everything(images)]
     said = capsys.readouterr().err
     for path, images in held.items():
-        if any(read.count(image.tobytes()) != 1 for image in images):
-            twins = [other for other in held if held[other] is images]
-            steps = [twin.relative_to(root).parts[:end] for twin in twins for end in range(1, 9)]
-            assert any("/".join(step) in said for step in steps), (path, said)
+        for row, image in enumerate(images):
+            if read.count(image.tobytes()) != 1:
+                twins = [other for other in held if held[other] is images]
+                inside = f"{('cat', 'dog')[2 * row // len(images)]}/{row:04}.png"
+                places = [(twin if twin.suffix else twin / inside).relative_to(root) for twin in twins]
+                names = {re.escape("/".join(place.parts[:end])) for place in places for end in range(1, 9)}
+                assert re.search(rf"(data/| )({'|'.join(names)})/?([, ]|\.\s)", said), (path, said)
 
 
 @pytest.mark.parametrize(

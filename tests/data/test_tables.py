@@ -55,6 +55,7 @@ def test_a_table_as_spreadsheets_save_it_gives_the_clean_result(variant, load):
         ("10 9 9.0 10", [1, 0, 0, 1], ("9", "10")),
         ("-1 1 1 -1", [0, 1, 1, 0], ("-1", "1")),
         ("-1 1 0 nan", [1, 0], ("0", "1")),
+        ("1.00e+01 0e+00 １０ #DIV/0!", [1, 0, 1], ("0", "10")),
         ("a A a A", [1, 0, 1, 0], ("A", "a")),
     ],
 )
@@ -89,6 +90,11 @@ def test_rows_without_an_image_and_images_without_a_row_are_named(load, capsys):
     assert len(load(CLEAN.replace("0000.png", "gone.png"))) == 3
     said = capsys.readouterr().err
     assert "'gone.png'" in said and "0000.png" in said
+
+
+def test_a_word_among_numbers_is_a_warning(load, capsys):
+    assert load("id,label\n0,0\n1,1\n2,1\n3,unsure").class_names == ("0", "1", "unsure")
+    assert "these are classes too: unsure" in capsys.readouterr().err
 
 
 def test_a_pool_takes_a_tables_labels_only_on_request(load, tmp_path, cache):

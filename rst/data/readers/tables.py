@@ -27,7 +27,8 @@ _NAME_WORDS = LABEL_WORDS | {"metadata", "meta", "annotations", "set", "dataset"
 _IMAGE_COLUMNS = {"file", "filename", "filepath", "path", "image", "imagename", "imagepath", "imageid", "img", "id"}
 _LABEL_COLUMNS = {"label", "labels", "class", "classid", "classname", "category", "target"}
 _SPLIT_COLUMNS = {"split", "set", "subset"}
-_NO_LABEL = {"", "nan", "n/a", "#n/a", "null"}
+_NO_LABEL = {"", "nan", "n/a", "null", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!"}
+_FRACTION = r"-?\d*[.,]\d+([eE][+-]\d+)?"
 _FIRST_ROWS = 200
 
 
@@ -199,17 +200,28 @@ def _label_column(header: list[str], rows: list[list[str]], image: int, table: P
     raise RstError(f"Which column of {table} holds the classes? {columns}: set data.label_column to its name.")
 
 
+def _as_label(text: str) -> str:
+    """Empty for no label. pandas writes 3 as 3.0, and NumPy as 3.00e+00; but 3,000 could mean either number."""
+    plain = unicodedata.normalize("NFKC", text)
+    if re.fullmatch(r"-?\d+([.,]\d+)?[eE][+-]\d\d?|-?\d+[.,](?!000$)0+", plain):
+        value = float(plain.replace(",", "."))
+        return str(int(value)) if value.is_integer() else text
+    return "" if plain.casefold() in _NO_LABEL else plain if plain.isdecimal() else text
+
+
 def _numbered(texts: list[str], table: Path, options: Options) -> tuple[np.ndarray, tuple[str, ...]]:
     """Labels (N,), and the names of their classes."""
-    # pandas writes 3 as 3.0 in a column that has an empty cell.
-    texts = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", text) for text in texts]
-    counts = Counter(text for text in texts if text.casefold() not in _NO_LABEL)
+    texts = list(map(_as_label, texts))
+    counts = Counter(filter(None, texts))
     if set(counts) != {"-1", "1"}:
         del counts["-1"]
     if not counts:
         raise NoLabels(f"{table} has no labels: its column of labels is empty.")
-    if fraction := next((text for text in counts if re.fullmatch(r"-?\d*[.,]\d+", text)), None):
+    if fraction := next((text for text in counts if re.fullmatch(_FRACTION, text)), None):
         raise RstError(f"{table} has labels such as {fraction}, which are neither whole numbers nor names.")
+    words = [text for text in counts if not text.lstrip("-").isdecimal()]
+    if 0 < sum(counts[word] for word in words) <= counts.total() / 4:
+        options.account.doubt(f"Most labels in {table} are numbers, but these are classes too: {listed(words)}.")
     # Each class goes by its commonest spelling. The case of single letters stays: it tells 'a' from 'A'.
     spellings: dict[str, str] = {}
     name_of = {
