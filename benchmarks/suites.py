@@ -18,7 +18,7 @@ from rst._runtime.hardware import keep_freed_memory, pick_device
 from rst._runtime.storage import digest_of, read_json, write_json
 from rst._runtime.world import World
 from rst.attacks import L1, L2, Ball, Linf
-from rst.data import ImageSet, load_test_set
+from rst.data import ImageSet, load_dataset, load_test_set
 from rst.evaluation import Suite, evaluate
 from rst.evaluation.state import weights_digest
 from rst.models import load_model
@@ -47,6 +47,22 @@ def measure(options: Namespace) -> list[dict[str, Any]]:
     }
     kept = options.json.parent / "apgd-outcomes"
     return [{"case": name} | _compare(model, *cases[name], test, world, kept) for name in options.cases]
+
+
+def measure_digits(options: Namespace) -> list[dict[str, Any]]:
+    """Small ReLU networks are rough, which is hard for `fast`. The last has overfitted to its one-step attack."""
+    digits, world = load_dataset("digits"), World(torch.device("cpu"))
+    cases: dict[str, tuple[int, float, list[Ball]]] = {
+        "standard": (0, 0.0, [Linf(0.08), L1(1.5)]),
+        "4 steps": (4, 0.125, [Linf(0.125), L2(0.5), L1(1.5)]),
+        "1 step": (1, 0.125, [Linf(0.125)]),
+        "1 step, collapsed": (1, 0.3, [Linf(0.3), Linf(0.15)]),
+    }
+    rows, kept = [], options.json.parent / "apgd-outcomes"
+    for name, (steps, epsilon, threats) in cases.items():
+        model = _train_perceptron(digits.train, steps, epsilon)
+        rows += [{"training": name} | _compare(model, threat, 1, digits.test, world, kept) for threat in threats]
+    return rows
 
 
 def measure_autoattack(options: Namespace) -> list[dict[str, Any]]:
@@ -97,6 +113,30 @@ def _compare(model: nn.Module, threat: Ball, scale: float, test: ImageSet, world
         "seconds": seconds,
         "times quicker": apgd["seconds"] / seconds,
     }
+
+
+def _train_perceptron(train: ImageSet, steps: int, epsilon: float) -> nn.Module:
+    """Against `steps` of ℓ∞ PGD. A single step starts from the clean image, which invites catastrophic overfitting."""
+    images, labels = (
+        torch.tensor(train.take(np.arange(len(train)))).permute(0, 3, 1, 2) / 255,
+        torch.tensor(train.labels),
+    )
+    torch.manual_seed(1)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 96), nn.ReLU(), nn.Linear(96, 96), nn.ReLU(), nn.Linear(96, 10))
+    optimiser, ball = torch.optim.Adam(model.parameters(), 5e-3), Linf(epsilon)
+    for _ in range(2500 if steps == 1 else 700):
+        rows = torch.randint(len(images), (64,))
+        clean = point = images[rows]
+        if steps > 1:
+            point = (clean + epsilon * (2 * torch.rand_like(clean) - 1)).clamp(0, 1)
+        for _ in range(steps):
+            point = point.detach().requires_grad_()
+            (gradient,) = torch.autograd.grad(nn.functional.cross_entropy(model(point), labels[rows]), point)
+            point = ball.ascend(point.detach(), gradient, clean, epsilon if steps == 1 else epsilon / 2)
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(model(point), labels[rows]).backward()
+        optimiser.step()
+    return model
 
 
 def _load(options: Namespace, examples: int) -> tuple[nn.Module, ImageSet, World]:
