@@ -1,19 +1,23 @@
 """The suites against closed forms and reference values."""
 
 import os
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from rst.attacks import L1, L2, Found, Grid, Linf, Spatial
+from rst._cli import compose
+from rst.attacks import L1, L2, Grid, Linf, Spatial
 from rst.data.image_set import ImageSet
 from rst.data.sources import load_test_set
 from rst.errors import RstError
-from rst.evaluation import AttackEvaluator, Stage, Suite, autoattack, check_suite
+from rst.evaluation import Suite, autoattack, check_suite, suite_from_config
 from rst.evaluation.subject import Examples
 from rst.models import WideResNet, load_model
+from rst.pipeline.evaluate_inputs import resolve
 from tests.evaluation.toys import Counting, Wrapped, as_floats, exactly_robust, linear_problem, run
 
 FULL = pytest.mark.skipif(not os.environ.get("RST_TEST_FULL"), reason="takes minutes: set RST_TEST_FULL=1")
@@ -161,23 +165,15 @@ def test_a_model_and_images_that_do_not_fit_are_refused(change, cause):
         run(*change(*linear_problem()), Linf(0.01))
 
 
-class Brighter(AttackEvaluator):
-    """A user's suite."""
-
-    def __init__(self, seed, share=1.0):
-        self.share = share
-
-    def stages(self, trial):
-        def attack(batch):
-            moved = (batch.images + self.share * trial.threat.epsilon).clamp(0, 1)
-            return Found(trial.subject.predict(moved) != batch.labels, moved)
-
-        return [Stage("brighter", attack)]
-
-
-def test_a_users_suite_gets_its_keys_and_arguments():
+def test_the_manuals_own_suite_runs_and_gets_its_arguments(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/evaluation.md").read_text(encoding="utf-8")
+    (tmp_path / "my_suites.py").write_text(re.findall(r"```python\n(.*?)```", page, re.S)[-1])
+    monkeypatch.syspath_prepend(tmp_path)
     model, test = linear_problem()
-    name = f"{__name__}.Brighter"
+    name = "my_suites.Brighter"
+    words = ["checkpoint=x", "evaluation=custom", f"evaluation._target_={name}", "+evaluation.arguments.share=0.5"]
+    config, _ = resolve(compose("evaluate", words))
+    assert suite_from_config(config.evaluation, config.threat) == Suite(name, options={"share": 0.5})
     result = run(model, test, Linf(0.4), name=name, options={"share": 0.5})
     expected = result.correct & (model((as_floats(test) + 0.2).clamp(0, 1)).argmax(1).numpy() == test.labels)
     assert result.robust.tolist() == expected.tolist() != result.correct.tolist()
