@@ -89,9 +89,9 @@ class Certify(Evaluator):
             details={"measure": "certified", "certified": certified},
             figures={} if self.early_stop else {CURVE: figure},
             notes=[
-                f"Both figures are the smoothed classifier's, which abstains on {certified['abstentions']:,} images. "
-                f"Robust means certified to an ℓ2 radius of {needed:.3g}; each certificate holds with "
-                f"{100 * (1 - self.error_rate):.10g}% confidence."
+                f"Both figures are the smoothed classifier's, which abstains on {certified['abstentions']:,} of "
+                f"{len(rows):,} images. Robust means certified to an ℓ2 radius of {needed:.3g}; each certificate "
+                f"holds with {100 * (1 - self.error_rate):.10g}% confidence."
             ],
             warnings=self._doubts(needed, float(correct.mean()), certified["accuracy_without_noise"]),
         )
