@@ -18,9 +18,9 @@ attack:
 schedule:
   epochs: ${oc.select:baseline.epochs,10}
   epoch_size: ${oc.select:baseline.epoch_size,4096}
-  batch_size: ${oc.select:baseline.batch_size,128}
+  batch_size: ${oc.select:baseline.batch_size,64}
   optimizer: ${oc.select:baseline.optimizer,muon}
-  learning_rate: ${oc.select:baseline.learning_rate,0.02}
+  learning_rate: ${oc.select:baseline.learning_rate,0.05}
   weight_decay: ${oc.select:baseline.weight_decay,0.05}
   nesterov: ${oc.select:baseline.nesterov,true}
   shape: ${oc.select:baseline.shape,linear}

@@ -17,7 +17,7 @@ from rst.pipeline.code import code_of, folder_for_code, store_code
 from rst.pipeline.folder import CHECKPOINT_FILE, MODEL_FILE, read_record
 from rst.pipeline.identity import checkpoint_digest
 from rst.pipeline.inputs import data_module
-from rst.pipeline.networks import check_network, load_teacher, start_network, teacher_model, weight_files
+from rst.pipeline.networks import check_network, load_teacher, model_recipe, start_network, teacher_model, weight_files
 from rst.pipeline.objectives import will_compile
 from rst.pipeline.restoring import is_whole
 from rst.pipeline.run import Run
@@ -117,7 +117,7 @@ def _recipe(run: Run) -> dict[str, Any]:
     recipe = shared | {
         "seed": config.seed,
         "crop_padding": config.data.crop_padding,
-        "model": model.model_dump(mode="json", exclude_defaults=True) | files,
+        "model": model_recipe(model) | files,
         "schedule": teacher.schedule.model_dump(mode="json", exclude_defaults=True),
         "trainer": {key: value for key, value in changed.items() if key.startswith("trainer.")},
     }
