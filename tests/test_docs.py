@@ -1,52 +1,118 @@
 """The examples in the manual work as printed."""
 
+import itertools
 import re
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
 import torch
+from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from rst._cli import compose
+from rst._cli.arguments import for_hydra
+from rst._cli.commands import COMMANDS
+from rst.config._schema import validate
+from rst.linear._experiments import EXPERIMENTS
 from rst.models import load_model
-from tests.makers import config_of, smoke_run
+from rst.pipeline import run_experiment
+from rst.pipeline.evaluate_inputs import resolve
+from tests.makers import smoke_overrides
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+HELPS = [ROOT / "rst" / name for name in ("train.py", "evaluate.py", "report.py", "linear/__main__.py")]
+EXTENDING = ROOT / "docs/extending.md"
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+    return re.findall(rf"```(?:{language})\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
 
 
-def train_commands(page):
-    lines = "".join(blocks(page, "bash")).replace("\\\n", " ").splitlines()
-    return [line.split("rst.train ")[1].split("#")[0].replace("'", "") for line in lines if "rst.train e" in line]
+def commands(page):
+    """(command, words) for each line of a shell block, or of a `--help`, that runs rst. Variables are filled in."""
+    text = (
+        page.read_text(encoding="utf-8").split('"""')[1] if page.suffix == ".py" else "".join(blocks(page, "bash|sh"))
+    )
+    text = text.replace("\\\n", " ")
+    for name, value in re.findall(r'^(\w+)="(.*)"', text, re.M):
+        text = text.replace(f"${name}", value)
+    lines = re.findall(r"\brst\.(train|evaluate|report|linear)\b(?!:)(.*)", text)
+    return [(name, shlex.split(words, comments=True)) for name, words in lines]
 
 
-def test_a_users_network_and_objective(tmp_path, monkeypatch):
-    page = ROOT / "docs/extending.md"
-    (tmp_path / "my_project.py").write_text(blocks(page, "python")[0])
-    monkeypatch.syspath_prepend(tmp_path)
-    (with_network, report), (with_objective, _) = (smoke_run(tmp_path, command) for command in train_commands(page))
-    assert report["parameters"] == 65 * 32 + 33 * 10
-    assert load_model(with_network, trust=True)(torch.zeros(3, 1, 8, 8)).shape == (3, 10)
-    plain, _ = smoke_run(tmp_path, "experiment=quickstart objective.beta=0.5")
-    assert not torch.equal(load_model(with_objective).fc.weight, load_model(plain).fc.weight)
+def points(name, words):
+    """Enough of a sweep's points for each value to occur once."""
+
+    def values(word):
+        override = OverridesParser.create().parse_override(for_hydra(word, COMMANDS[name], sweeping=True))
+        key = word.partition("=")[0]
+        return (
+            [f"{key}={each}" for each in override.sweep_string_iterator()] if override.is_sweep_override() else [word]
+        )
+
+    axes = [values(word) for word in words if "=" in word and not word.startswith("hydra.")]
+    return itertools.islice(zip(*map(itertools.cycle, axes), strict=True), max(map(len, axes), default=0))
 
 
-def test_the_library_without_hydra():
-    torch.manual_seed(0)
-    names = {}
-    exec(blocks(ROOT / "docs/extending.md", "python")[1], names)
-    assert names["result"].standard_accuracy > names["result"].robust_accuracy > 0.5
+@pytest.mark.parametrize("page", PAGES + HELPS, ids=lambda page: page.name)
+def test_every_command_composes_and_passes_its_schema(page):
+    for name, words in commands(page):
+        if "--config-dir" in words:
+            continue
+        for point in points(name, words):
+            values = compose(name, point)
+            if name == "evaluate":
+                resolve(values)
+            elif name == "linear":
+                validate(EXPERIMENTS[values["name"]][0], values)
+            else:
+                # A ready sweep names its experiments itself.
+                assert name == "report" or values["experiment"] or values["sweep"]
+                validate(COMMANDS[name].schema, {key: value for key, value in values.items() if value is not None})
+
+
+def test_the_commands_are_found():
+    assert {name for name, _ in commands(ROOT / "README.md")} == set(COMMANDS)
+    assert list(points("train", ["-m", "seed=0,1,2", "threat.epsilon=1/255,2/255"]))[2] == (
+        "seed=2",
+        "threat.epsilon=1/255",
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_compose_and_links_lead_somewhere(page):
-    for command in train_commands(page):
-        assert config_of(command.replace("--help", "")).experiment in command
+def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         file = page.parent / target if target else page
         assert file.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_each_of_a_users_components_is_what_runs(tmp_path, monkeypatch):
+    *code, _ = blocks(EXTENDING, "python")
+    assert max(block.count("\n") for block in code) < 25
+    (tmp_path / "my_project.py").write_text("\n\n".join(code))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "my_project", raising=False)
+    small = smoke_overrides(tmp_path, "watch.examples=0").split()
+
+    def logits_after(words):
+        folder, report = run_experiment(validate(COMMANDS["train"].schema, compose("train", small + words)))
+        assert list(report["code"]) == re.findall(r"my_project\.\w+", " ".join(words))
+        return load_model(folder, trust=True)(torch.ones(1, 1, 8, 8))
+
+    lines = commands(EXTENDING)
+    assert len(lines) == 6
+    for _, words in lines:
+        without = [word for word in words if not re.search(r"my_project|arguments|=custom", word)]
+        assert not torch.equal(logits_after(words), logits_after(without)), words
+
+
+def test_the_library_without_hydra():
+    torch.manual_seed(0)
+    names = {}
+    exec(blocks(EXTENDING, "python")[-1], names)
+    assert names["result"].standard_accuracy > names["result"].robust_accuracy > 0.5
