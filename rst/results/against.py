@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from rst.results import varying
-from rst.results.charts import BARS, Axis, Chart, Comparison, Plot, Point, Series
+from rst.results.charts import Axis, Chart, Comparison, Plot, Point, Series
 from rst.results.columns import Column, explain, explanations
 from rst.results.groups import Group
 from rst.results.measures import Measure
@@ -115,10 +115,10 @@ def _against(comparison: Comparison, key: str, columns: list[Column], *, spelt: 
     return Chart(
         f"against_{slug(key)}{comparison.suffix}",
         f"Accuracy against {name}",
-        f"{explanations(columns)} {BARS}{levels}",
+        f"{explanations(columns)} {comparison.how_to_read}{levels}",
         "against",
         axis,
-        [Plot(column.axis_label, list(all_series(column))) for column in columns],
+        [Plot(column.axis_label(short=len(columns) > 1), list(all_series(column))) for column in columns],
         comparison,
     )
 
@@ -147,7 +147,7 @@ def against_evaluation(comparison: Comparison, key: str) -> list[Chart]:
         ]
         more = " The table has further evaluations." if parts[_MAX_PLOTS:] else ""
         name = f"against_{slug(key)}{f'_{slug(kind)}' if at else ''}{comparison.suffix}"
-        caption = f"{' '.join(said)} {BARS}{more}"
+        caption = f"{' '.join(said)} {comparison.how_to_read}{more}"
         charts.append(
             Chart(
                 name,

@@ -10,7 +10,6 @@ from rst.results.groups import Group
 from rst.results.panels import Panel
 from rst.results.settings import Settings, hashable, partition, told_apart
 
-BARS = "Bands and bars are one standard deviation over seeds; a hollow point has one seed."
 MAX_COLOURS = 10
 
 
@@ -79,6 +78,12 @@ class Comparison:
     @cached_property
     def columns(self) -> list[Column]:
         return columns_of(self.panel)
+
+    @cached_property
+    def how_to_read(self) -> str:
+        """The end of a caption."""
+        best = " Runs that chose an epoch count with their best." if any(g.selects for g in self.panel.groups) else ""
+        return f"Bands and bars are one standard deviation over seeds; a hollow point has one seed.{best}"
 
     @cached_property
     def standard(self) -> list[Column]:

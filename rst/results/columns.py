@@ -33,9 +33,9 @@ class Column:
     def last(self) -> dict[Group, Estimate]:
         return {group: group.last[measure] for group, measure in self.measures.items() if measure in group.last}
 
-    @property
-    def axis_label(self) -> str:
-        return f"{self.heading} accuracy (%)" if self.kind in ("standard", "certified") else f"{self.heading} (%)"
+    def axis_label(self, *, short: bool = False) -> str:
+        """The word `accuracy` is left out where room is short, or where it would follow a remark."""
+        return f"{self.heading} (%)" if short or {",", "("} & set(self.heading) else f"{self.heading} accuracy (%)"
 
     @property
     def explanation(self) -> str:

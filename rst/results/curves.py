@@ -4,7 +4,7 @@ import csv
 import math
 from typing import NamedTuple
 
-from rst.results.charts import BARS, MAX_COLOURS, Axis, Chart, Comparison, Plot, Point, Series
+from rst.results.charts import MAX_COLOURS, Axis, Chart, Comparison, Plot, Point, Series
 from rst.results.estimates import Estimate
 from rst.results.groups import Group
 from rst.results.measures import Measure, ThreatLabel, confidence_of
@@ -147,7 +147,7 @@ def _radius_chart(comparison: Comparison, lines: list[_RadiusLine], tag: str) ->
     return Chart(
         f"{name}{tag}{comparison.suffix}",
         f"{what} against the size of the threat",
-        f"{caption} {BARS}{_of_all(sample, list(by_group))}",
+        f"{caption} {comparison.how_to_read}{_of_all(sample, list(by_group))}",
         "radius",
         Axis(lines[0].threat.axis[2]),
         [Plot(y_label, series)],

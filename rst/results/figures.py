@@ -73,7 +73,7 @@ def draw(chart: Chart) -> Figure:
     for (axes,), plot, y_label in zip(column, chart.plots, y_labels, strict=True):
         axes.set_ylabel(y_label)
         axes.yaxis.set_label_coords(-0.33 / (0.97 * WIDTH - left), 0.5)
-        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         axes.grid(alpha=0.25, linewidth=0.5)
         _draw_plot(axes, chart, plot, looks)
     _set_x_axis(column[-1][0], chart.axis, ticks, slanted)

@@ -11,7 +11,7 @@ from typing import Any
 from rst.results.charts import Chart
 from rst.results.tables import Table
 
-_ROWS_ON_A_PAGE = 34
+_ROWS_ON_A_PAGE, _COLUMN_LETTERS = 34, 60
 _PAGES_IN_WAITING = 8  # LaTeX stops with an error when too many floats wait for a place
 _SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{"
 _GREEK = "alpha beta gamma delta eta theta kappa lambda mu rho sigma tau phi omega"
@@ -94,12 +94,15 @@ def to_latex(table: Table, number: int) -> str:
     columns = "".join("l" if column in table.text_columns else "r" for column in range(len(table.header)))
     head = [_SHRINK_TO_FIT + rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(list(map(latex_text, table.header)))]
     rows = _cells(table, latex_text, r"\textbf{\boldmath {}}")
+    # In a paper with two columns, a wide table spans both. With one column, the starred float is like the plain one.
+    is_wide = sum(max(map(len, column)) + 2 for column in zip(table.header, *table.rows, strict=True)) > _COLUMN_LETTERS
+    environment = "table*" if is_wide else "table"
     lines = []
     for page, start in enumerate(range(0, len(rows), _ROWS_ON_A_PAGE), 1):
         text = f"{table.title}, continued." if start else f"{table.title}. {table.caption}"
         label = "" if start else rf"\label{{tab:results-{number}}}"
         lines += [
-            r"\begin{table}[htbp]",
+            rf"\begin{{{environment}}}[htbp]",
             r"\centering",
             rf"\caption{{{latex_text(text)}}}{label}",
             r"\smallskip",
@@ -107,7 +110,7 @@ def to_latex(table: Table, number: int) -> str:
         ]
         for at, row in enumerate(rows[start : start + _ROWS_ON_A_PAGE], start):
             lines += [r"\midrule", line(row)] if at == start or at in table.rules else [line(row)]
-        lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
+        lines += [r"\bottomrule", r"\end{tabular}}", rf"\end{{{environment}}}"]
         lines += [r"\clearpage"] if page % _PAGES_IN_WAITING == 0 else []
     return "\n".join([*lines, ""])
 

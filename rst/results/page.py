@@ -26,9 +26,8 @@ td.number { white-space: nowrap }
 .caption, figcaption { color: #555; font-size: .87rem; margin: .4rem 0; max-width: 60rem }
 .notes { background: #fff7e6; border-left: 4px solid #e69f00; padding: .5rem 1rem; margin: 1rem 0 }
 .notes ul { max-height: 14rem; overflow: auto }
-.figures { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(23rem, 100%), 1fr)); gap: 2.2rem;
-           margin: 2rem 0 }
-figure { margin: 0 }
+.figures { columns: 22rem; column-gap: 2.2rem; margin: 2rem 0 0 }
+figure { margin: 0; padding-bottom: 2rem; break-inside: avoid }
 img { width: 100%; max-width: 28rem }
 summary { cursor: pointer }
 """

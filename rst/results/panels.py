@@ -81,7 +81,9 @@ class Panel:
         """What sets the group apart from its method's others, such as `β = 6`, leaving one key out."""
         section = without.partition(".")[0]
         keys = [key for key in (*self.block_keys, *self.varied[self.method_of[group]]) if key != without]
-        keys = [key for key in keys if not (section == "threat" and key.startswith("threat."))]
+        # A threat is described as a whole, and so is the network where that is what is left out.
+        whole = f"{section}." if section == "threat" or without == "model" else None
+        keys = [key for key in keys if not (whole and key.startswith(whole))]
         return varying.describe(group, keys, whole_network=section != "model")
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 from rst.results.against import labels_axis
-from rst.results.charts import BARS, Chart, Comparison, Plot, Point, Series, recipe_of
+from rst.results.charts import Chart, Comparison, Plot, Point, Series, recipe_of
 from rst.results.columns import explain
 from rst.results.estimates import Estimate
 from rst.results.groups import Group
@@ -68,7 +68,9 @@ def paper_charts(comparison: Comparison) -> tuple[list[Chart], list[str]]:
         if not pairs:
             return []
         measured = listed(dict.fromkeys(_measured(pair.measure) for pair in pairs), separator="; ")
-        caption = f"Differences between runs of the same seed, from {measured}. Lower is better. {BARS}"
+        caption = (
+            f"Differences between runs of the same seed, from {measured}. Lower is better. {comparison.how_to_read}"
+        )
         axis, plot = labels_axis([pair.baseline for pair in pairs]), Plot(y_label, _series(comparison, pairs, excess))
         title = f"Figure {figure}: {title}" if numbered else title.capitalize()
         return [Chart(f"figure_{figure}{comparison.suffix}", title, caption, "difference", axis, [plot], comparison)]

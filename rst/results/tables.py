@@ -13,7 +13,7 @@ from rst.results.names import heading, lower_first
 from rst.results.panels import Panel, block_of
 from rst.results.published import Published, published_for
 from rst.results.runs import Record, standard_of
-from rst.results.settings import counted, listed, partition
+from rst.results.settings import counted, in_order, listed, partition
 
 _SPREAD = "mean ± sample standard deviation over seeds."
 _MAX_COLUMNS = 8  # of figures; more go into a further table
@@ -169,7 +169,7 @@ def difference_table(chart: Chart) -> Table:
 def run_table(records: list[Record]) -> Table:
     """Each folder's own figures."""
     rows = []
-    for record in records:
+    for record in sorted(records, key=lambda record: in_order(record.place)):
         measure, standard = robust_measure(record), standard_of(record.report)
         rows.append(
             [

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rst.results import varying
-from rst.results.charts import BARS, Axis, Chart, Comparison, Plot, Point, Series
+from rst.results.charts import Axis, Chart, Comparison, Plot, Point, Series
 from rst.results.columns import Column, explanations
 from rst.results.estimates import Estimate
 from rst.results.groups import Group
@@ -26,11 +26,11 @@ def tradeoff_charts(comparison: Comparison) -> list[Chart]:
             continue
         name = f"tradeoff{f'_{slug(column.heading).lower()}' if at else ''}{comparison.suffix}"
         front = any(each.shape == "front" for each in series)
-        caption = f"{explanations([*comparison.standard_for(column), column])} {BARS}" + (
+        caption = f"{explanations([*comparison.standard_for(column), column])} {comparison.how_to_read}" + (
             " A line joins those of a method's points that none of its others beats on both axes." if front else ""
         )
-        plot = Plot(column.axis_label, series + _published(comparison, column))
-        title = f"The trade-off: {column.heading} against standard accuracy"
+        plot = Plot(column.axis_label(), series + _published(comparison, column))
+        title = f"The trade-off: {column.heading}"
         chart = Chart(name, title, caption, "tradeoff", Axis("Standard accuracy (%)"), [plot], comparison)
         charts.setdefault(name, chart)
     return list(charts.values())

@@ -212,7 +212,7 @@ def test_certified_figures_and_corruptions_are_not_attacked_ones(tmp_path):
         **{"Corruptions": "72.00", "Some corruptions": "75.00"},
     }
     assert "99.9% confidence" in caption(study) and "without fog, so not the benchmark's score" in caption(study)
-    assert [chart.plots[0].y_label for chart in study.charts] == ["PGD (%)"]
+    assert [chart.plots[0].y_label for chart in study.charts] == ["PGD accuracy (%)"]
 
 
 def test_a_union_counts_the_images_that_survive_every_threat(tmp_path):
