@@ -156,6 +156,28 @@ def test_slurm_is_asked_for_a_task_a_device_and_its_refusal_is_passed_on(tmp_pat
     assert {"--array=0-1%2", "--gpus-per-node=4", "--ntasks-per-node=4", "SLURM_KILL_BAD_EXIT=1"} <= asked
 
 
+def test_a_slurm_job_that_fails_has_a_failed_status_and_its_cause_in_the_summary(tmp_path):
+    pytest.importorskip("submitit")
+    task = 'SLURM_PROCID=$n SLURM_LOCALID=$n "$@" > task$n.log 2>&1; echo $? > .status$n; mv .status$n status$n'
+    mocks = {
+        "sbatch": 'cp "$1" submitted; bash submitted > batch.log 2>&1 &\necho Submitted batch job 7',
+        # srun's own options come before the Python that it runs.
+        "srun": f'while [ "$1" != "{sys.executable}" ]; do shift; done\nfor n in 0 1; do ({task}) & done; wait',
+        "sacct": "echo 'JobID|State|NodeList'; echo '7|RUNNING|here'",
+    }
+    for name, script in mocks.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    variables = srun_variables(2)[0] | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    sweep = "-m experiment=trades launcher=slurm trainer.devices=2 data=custom data.path=absent"
+    output = start(tmp_path, sweep, **variables).finish(1)
+    assert "absent" in output.split("Sweep of 1 jobs:")[1].split("failed")[1]
+    deadline = time.monotonic() + 60
+    while len(list(tmp_path.glob("status?"))) < 2 and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert [file.read_text() for file in tmp_path.glob("status?")] == ["1\n"] * 2
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

@@ -67,8 +67,7 @@ class Graph:
         with torch._C.DisableTorchFunction(), _disable_current_modes(), torch.no_grad(), torch._C._DisableAutocast():
             for kernel, addresses in self._calls:
                 args, kwargs, allocated = tree_map_only(_Address, _Address.tensor, addresses)
-                with self._machine.own_generator(kernel):
-                    outputs = tensors_in(kernel(*args, **kwargs))
+                outputs = tensors_in(self._machine.run(kernel, args, kwargs))
                 for place, tensor in allocated.items():
                     tensor.copy_(outputs[place])
 

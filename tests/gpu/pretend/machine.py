@@ -6,8 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+aten = torch.ops.aten
+_HALVES = (torch.bfloat16, torch.float16)
+_PRODUCTS = (aten.convolution, aten.convolution_backward, aten.mm, aten.addmm, aten.bmm, aten.baddbmm)
 _OWN_CODE = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 
 
@@ -70,8 +73,17 @@ class Machine:
         elif gpu_of(source) is None and not is_queued:
             self.sync("a copy to the device")
 
+    def run(self, kernel, args, kwargs):
+        half = next((each.dtype for each in tensors_in(args) if each.dtype in _HALVES), None)
+        if half and kernel.overloadpacket in _PRODUCTS:
+            # As tensor cores do: sum in float32, and round the result. Most CPUs are also far quicker this way.
+            result = kernel(*tree_map_only(torch.Tensor, torch.Tensor.float, args), **kwargs)
+            return tree_map_only(torch.Tensor, lambda each: each.to(half), result)
+        with self._own_generator(kernel):
+            return kernel(*args, **kwargs)
+
     @contextmanager
-    def own_generator(self, kernel):
+    def _own_generator(self, kernel):
         """A GPU has a generator of its own, which only `torch.cuda.manual_seed` seeds."""
         if torch.Tag.nondeterministic_seeded not in kernel.tags:
             yield

@@ -5,9 +5,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.gpu.pretend.machine import first_gpu, gpu_of, put_on, tensors_in
+from tests.gpu.pretend.machine import aten, first_gpu, gpu_of, put_on, tensors_in
 
-aten = torch.ops.aten
 # The host needs their result, or its size, before it can go on.
 _SYNCING = {
     *(aten._local_scalar_dense, aten.is_nonzero, aten.equal, aten.allclose),
@@ -94,8 +93,7 @@ class Kernels(TorchDispatchMode):
         if index is None or kernel.namespace != "aten":
             return kernel(*args, **kwargs)
         self._check(kernel.overloadpacket, args, inputs, index)
-        with machine.own_generator(kernel):
-            result = kernel(*args, **kwargs)
+        result = machine.run(kernel, args, kwargs)
         if kernel.overloadpacket is not aten.copy_:
             for each in tensors_in(result):
                 put_on(each, index)
