@@ -22,7 +22,7 @@ from rst.evaluation.outputs import BROKEN, CURVE
 from rst.evaluation.suite import suite_options
 from rst.models.loading import Checkpoint
 from rst.pipeline.checkpoint_model import check_fit, export_checkpoint, model_settings, open_checkpoint
-from rst.pipeline.code import code_of, folder_for_code, store_code
+from rst.pipeline.code import code_of, edited_since, folder_for_code, store_code
 from rst.pipeline.evaluate_inputs import Training
 from rst.pipeline.folder import BEST_FILE, LAST_FILE, MODEL_FILE, make_once
 from rst.pipeline.inputs import EvaluationInputs, gather_test_set
@@ -58,6 +58,11 @@ def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world
     settings = _settings(config, suite, checkpoint, digest, test)
     identity = digest_of(settings)
     code = code_of(config) | code_of({"_target_": description.get("target")})
+    if training:
+        warnings += [
+            f"The code of {path} has changed since the training, so this may not be the network that was trained."
+            for path in edited_since(training.folder, code_of({"_target_": description.get("target")}))
+        ]
     named = config.run_dir or config.runs_root / _folder_name(config, checkpoint, training, suite, identity)
     folder = world.on_main(partial(folder_for_code, named, code, chosen=config.run_dir is not None))
 

@@ -32,6 +32,11 @@ def stored_code(folder: Path) -> Code:
     return (read_record(folder / CODE_FILE) or {}).get("code", {})
 
 
+def edited_since(folder: Path, code: Code) -> list[str]:
+    stored = stored_code(folder)
+    return [path for path in code if stored.get(path, code[path]) != code[path]]
+
+
 def store_code(folder: Path, code: Code) -> None:
     """Call this under the folder's lock, before the work starts."""
     folder_for_code(folder, code, chosen=True)
@@ -44,9 +49,7 @@ def folder_for_code(folder: Path, code: Code, *, chosen: bool = False, say: Call
     beside = folder.with_name(f"{folder.name}-{digest_of(code)[:6]}") if code and not chosen else None
     if beside and beside.exists():
         return beside
-    stored = stored_code(folder)
-    edited = [path for path in code if stored.get(path, code[path]) != code[path]]
-    if not edited:
+    if not (edited := edited_since(folder, code)):
         return folder
     change = f"The code of {' and '.join(edited)} has changed since {folder} was made"
     remedy = f"If the edit changes no result, delete {folder / CODE_FILE}"

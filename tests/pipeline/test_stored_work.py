@@ -9,11 +9,14 @@ import numpy as np
 import pytest
 import torch
 
+from rst._cli import compose
 from rst._runtime.world import World
 from rst.errors import RstError
 from rst.models import load_model, save_model
 from rst.objectives import Objective
 from rst.pipeline import experiment
+from rst.pipeline.checkpoint_evaluation import evaluate_checkpoint
+from rst.pipeline.evaluate_inputs import resolve
 from rst.pipeline.lookup import Shortcut
 from tests.makers import colour_images, config_of, same_weights, smoke_overrides, smoke_run
 from tests.pipeline.test_command_line import run_command
@@ -107,6 +110,9 @@ def test_edited_code_runs_and_the_old_result_is_kept(tmp_path, monkeypatch, caps
     assert same_weights(run("nn.Tanh()", "evaluation.examples=9")[0] / MODEL, new / MODEL)
     with pytest.raises(RstError, match=r"edited\.network has changed.*another run_dir"):
         run("nn.Tanh()", f"run_dir={old}")
+    glance = f"checkpoint={old} trust=true runs_root={tmp_path}/runs evaluation.examples=8 evaluation.restarts=1"
+    _, evaluated = evaluate_checkpoint(*resolve(compose("evaluate", glance.split())), World(torch.device("cpu")))
+    assert any("edited.network has changed since the training" in each for each in evaluated["warnings"])
     (old / "code.json").unlink()
     assert run("nn.ReLU()")[0] == old
     assert "no fingerprint of edited.network" in capsys.readouterr().out
