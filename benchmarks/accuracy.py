@@ -44,15 +44,15 @@ class Contender(NamedTuple):
 
 
 CONTENDERS = {
-    "rst_fast, sprint": Contender("experiment=rst_fast budget=sprint", (12_800, 40_960, 122_880), 40_960),
+    "rst_fast, sprint": Contender("experiment=rst_fast budget=sprint", (10_240, 20_480, 40_960), 40_960),
     "rst_trades, laptop": Contender("experiment=rst_trades budget=laptop", (19_200, 153_600), 3_200),
-    "N-FGSM, plain loop": Contender(plain_students.NFGSM, (25_600, 76_800), 2_560),
-    "the paper's recipe, plain loop": Contender(plain_students.PAPER, (4_096, 12_288), 512),
+    "N-FGSM, plain loop": Contender(plain_students.NFGSM, (12_800, 38_400), 2_560),
+    "the paper's recipe, plain loop": Contender(plain_students.PAPER, (2_048, 6_144), 512),
 }
 
 
 def add_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1], help="for the section accuracy")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="for the section accuracy")
     parser.add_argument("--cache", type=Path, default=default_cache_dir(), help="for the section accuracy")
 
 

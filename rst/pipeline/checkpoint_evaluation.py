@@ -70,7 +70,8 @@ def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world
         world.on_main(partial(store_code, folder, code))
         evaluation = evaluate(checkpoint.model, test, threat, suite, world=world, folder=folder)
         world.on_main(inputs.check_unchanged)
-        measured, notes, doubts = evaluation.as_report(), list(evaluation.notes), []
+        measured, notes = evaluation.as_report(), list(evaluation.notes)
+        doubts: list[str] = []
         if checkpoint.published:
             line, doubts = compare_with_published(checkpoint.published, measured, config.data.name)
             notes.insert(0, line)

@@ -117,7 +117,7 @@ def _stages(run: Run, start: Start, objective: Objective, tracker: "wandb.Run | 
     if pool_labels:
         log_pool(run, pool_labels, tracker)
 
-    facts = about(run, start.outside_data, teacher and teacher.outside_data)
+    facts = about(run, start.outside_data, teacher.outside_data if teacher else None)
     # With a checkpoint of its own, the run was begun by a release that did not yet share this training.
     shared = None if run.world.on_main((run.folder / CHECKPOINT_FILE).exists) else as_teachers_run(run)
     if shared:

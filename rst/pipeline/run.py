@@ -32,16 +32,14 @@ class Run:
 
     def fit(self, objective: Objective, data: ImageDataModule, name: str, **options: Any) -> Fitted:
         """`name` is `teacher` or `student`. A user's callbacks are for the student alone."""
-        watch, trainer = (
-            self.config.watch,
-            {"precision": self.precision} | ({} if name == "student" else {"callbacks": []}),
-        )
+        watch = self.config.watch
+        callbacks = self.config.trainer.callbacks if name == "student" else []
         sample = random_sample(self.inputs.dataset.test, watch.examples)
         return fit(
             objective,
             data,
             watch=Probe(sample, threat_from_config(self.config.threat), watch.steps) if watch.examples else None,
-            trainer=self.config.trainer.model_copy(update=trainer),
+            trainer=self.config.trainer.model_copy(update={"precision": self.precision, "callbacks": callbacks}),
             name=name,
             world=self.world,
             min_interval=watch.min_interval,
