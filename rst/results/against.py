@@ -115,7 +115,7 @@ def _against(comparison: Comparison, key: str, columns: list[Column], *, spelt: 
     return Chart(
         f"against_{slug(key)}{comparison.suffix}",
         f"Accuracy against {name}",
-        f"{explanations(columns)} {comparison.how_to_read}{levels}",
+        f"{explanations(columns)} {comparison.how_to_read}{levels}{''.join(map(comparison.left_out_of, columns))}",
         "against",
         axis,
         [Plot(column.axis_label(short=len(columns) > 1), list(all_series(column))) for column in columns],

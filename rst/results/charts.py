@@ -8,7 +8,7 @@ from rst.results.columns import Column, columns_of
 from rst.results.estimates import Estimate
 from rst.results.groups import Group
 from rst.results.panels import Panel
-from rst.results.settings import Settings, hashable, partition, told_apart
+from rst.results.settings import Settings, hashable, listed, partition, told_apart
 
 MAX_COLOURS = 10
 
@@ -89,6 +89,12 @@ class Comparison:
     def standard(self) -> list[Column]:
         """More than one only if the groups were measured on different numbers of images."""
         return [column for column in self.columns if column.kind == "standard" and column.kept]
+
+    def left_out_of(self, column: Column) -> str:
+        """For a caption: the groups that a figure of this column cannot show."""
+        figures, panel = column.kept, self.panel
+        lacking = [panel.full_name(group) for group in panel.groups if group not in figures]
+        return f" Without a figure for {column.heading}: {listed(lacking, 3, '; ')}." if lacking else ""
 
     def standard_for(self, column: Column) -> list[Column]:
         """Those that are of the same classifier: the smoothed one for a certified column, else the network."""

@@ -5,7 +5,7 @@ import math
 import textwrap
 import warnings
 from collections.abc import Sequence
-from itertools import product
+from itertools import pairwise, product
 from typing import Any
 
 import matplotlib.style
@@ -73,7 +73,7 @@ def draw(chart: Chart) -> Figure:
     for (axes,), plot, y_label in zip(column, chart.plots, y_labels, strict=True):
         axes.set_ylabel(y_label)
         axes.yaxis.set_label_coords(-0.33 / (0.97 * WIDTH - left), 0.5)
-        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(7 if len(chart.plots) == 1 else 5, steps=[1, 2, 5, 10]))
         axes.grid(alpha=0.25, linewidth=0.5)
         _draw_plot(axes, chart, plot, looks)
     _set_x_axis(column[-1][0], chart.axis, ticks, slanted)
@@ -203,7 +203,7 @@ def pareto_front(points: Sequence[Point]) -> list[Point]:
 
 
 def _annotate(axes: Axes, all_series: list[Series], looks: dict[tuple[str, str], Look]) -> None:
-    """Write each point's setting at the corner of it that is furthest from other points and texts."""
+    """Write each point's setting at the corner of it that is furthest from other points, lines and texts."""
     noted = [(point, looks[key_of(series)]) for series in all_series for point in series.points if point.note]
     if len(noted) > _MAX_NOTES or any(len(point.note) > 30 for point, _ in noted):
         return
@@ -216,6 +216,9 @@ def _annotate(axes: Axes, all_series: list[Series], looks: dict[tuple[str, str],
         return x, y
 
     taken = [(*place(point), 2.0) for series in all_series for point in series.points]
+    for series in (series for series in all_series if series.shape == "line"):
+        for (x, y), (u, v) in pairwise(map(place, series.points)):
+            taken += [(x + (u - x) * step / 12, y + (v - y) * step / 12, 0) for step in range(1, 12)]
     for point, look in noted:
         (x, y), half = place(point), 1.75 * len(point.note)
 

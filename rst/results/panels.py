@@ -77,10 +77,13 @@ class Panel:
         method = self.method_of[group]
         return method if method.startswith(group.name) else group.name + method.removeprefix(_family(group))
 
+    def full_name(self, group: Group) -> str:
+        return ", ".join(filter(None, (self.method_of[group], self.variant(group))))
+
     def variant(self, group: Group, without: str = "") -> str:
-        """What sets the group apart from its method's others, such as `β = 6`, leaving one key out."""
+        """The group's values of the settings that vary, such as `β = 6`, leaving one key out."""
         section = without.partition(".")[0]
-        keys = [key for key in (*self.block_keys, *self.varied[self.method_of[group]]) if key != without]
+        keys = [key for key in (*self.block_keys, *self.all_varied) if key != without]
         # A threat is described as a whole, and so is the network where that is what is left out.
         whole = f"{section}." if section == "threat" or without == "model" else None
         keys = [key for key in keys if not (whole and key.startswith(whole))]

@@ -135,7 +135,7 @@ def _caption(panel: Panel, groups: list[Group], figures: list[_Figures], *, has_
         sentences.append(f"Bold: above every other figure {among} by Welch's t-test at the {LEVEL:.0%} level.")
     if hidden := [lower_first(heading(key)) for key in panel.between_methods if key not in panel.columns]:
         sentences.append(f"The methods also differ in {listed(hidden)}.")
-    if rescued := [_named(panel, group) for group in groups if _collapsed(group)]:
+    if rescued := [panel.full_name(group) for group in groups if _collapsed(group)]:
         sentences.append(
             f"The guard against catastrophic overfitting stepped in for {listed(rescued, separator='; ')}, "
             "so their training was not as the settings say throughout."
@@ -149,10 +149,6 @@ def _caption(panel: Panel, groups: list[Group], figures: list[_Figures], *, has_
 
 def _collapsed(group: Group) -> bool:
     return any((student.first.report.guard or {}).get("collapses") for student in group.students)
-
-
-def _named(panel: Panel, group: Group) -> str:
-    return ", ".join(filter(None, (panel.method_of[group], panel.variant(group))))
 
 
 def difference_table(chart: Chart) -> Table:

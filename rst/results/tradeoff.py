@@ -29,6 +29,7 @@ def tradeoff_charts(comparison: Comparison) -> list[Chart]:
         caption = f"{explanations([*comparison.standard_for(column), column])} {comparison.how_to_read}" + (
             " A line joins those of a method's points that none of its others beats on both axes." if front else ""
         )
+        caption += comparison.left_out_of(column)
         plot = Plot(column.axis_label(), series + _published(comparison, column))
         title = f"The trade-off: {column.heading}"
         chart = Chart(name, title, caption, "tradeoff", Axis("Standard accuracy (%)"), [plot], comparison)

@@ -86,6 +86,8 @@ def test_a_later_attack_gets_its_own_tradeoff(tmp_path):
     study = read_study(tmp_path)
     assert lines_of(study, "tradeoff") == {"TRADES": [(90, 50), (90, 50)]}
     assert lines_of(study, "tradeoff_apgd") == {"TRADES": [(90, 10), (90, 30)]}
+    write_run(tmp_path, "trades", changes={"objective.beta": 9})
+    assert chart_of(read_study(tmp_path), "tradeoff_apgd").caption.endswith("figure for APGD: TRADES, β = 9.")
 
 
 def test_accuracy_against_the_radius_from_curves_and_from_evaluations(tmp_path):
