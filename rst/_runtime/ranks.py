@@ -37,13 +37,13 @@ def joined(*, on_gpus: bool, one_machine: bool) -> Iterator["dist.ProcessGroup"]
     try:
         store, rank, size = next(dist.rendezvous("env://", timeout=limit))
     except dist.DistError as error:
-        cause = str(error).partition("\n")[0].rstrip(".")
-        raise RstError(f"The run's processes did not all meet: {cause}. See the others' output.") from error
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise RstError(f"The run's processes did not all meet: {reason}. See the others' output.") from error
     store.set_timeout(dist.default_pg_timeout)
     # torch for Windows has no NCCL; gloo can carry GPU tensors too.
     backend = "cpu:gloo,cuda:nccl" if on_gpus and dist.is_nccl_available() else "gloo"
     dist.init_process_group(backend, store=dist.PrefixStore("rst", store), rank=rank, world_size=size)
-    patient = dist.new_group(backend="gloo", timeout=timedelta(days=7))
+    patient: Any = dist.new_group(backend="gloo", timeout=timedelta(days=7))
     heartbeat = _Heartbeat(rank, size)
     try:
         yield patient
@@ -81,8 +81,8 @@ class _Heartbeat:
     """
 
     def __init__(self, rank: int, size: int) -> None:
-        self._rank, self._group = rank, dist.new_group(backend="gloo")
-        self._own = _State()
+        self._rank, self._own = rank, _State()
+        self._group: Any = dist.new_group(backend="gloo")
         self._states: list[Any] = [self._own] * size
         self._ended, self._all_answer = threading.Event(), False
         self._thread = threading.Thread(target=self._run, daemon=True)

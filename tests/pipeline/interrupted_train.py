@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from datetime import timedelta
 from pathlib import Path
 
 from rst import train
@@ -43,6 +44,8 @@ if __name__ == "__main__":
         Standard.__base__.on_train_end = note_rank
     if os.environ.get("IMPATIENT"):
         ranks._BEAT_SECONDS, ranks._SECONDS_TO_STOP, launch._LINGER_SECONDS = 0.05, 5, 0
+    if os.environ.get("ALONE"):
+        ranks._TIME_TO_MEET["one machine"] = timedelta(seconds=1)
     place, nth, what, rank = os.environ.get("STRIKE", "nowhere 0 SIGTERM 0").split()
     places = {
         "teacher": (Standard, "losses"),

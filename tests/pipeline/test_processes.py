@@ -121,6 +121,11 @@ def test_when_one_task_fails_both_end_with_an_error(tmp_path, strike, statuses, 
     assert sum("Error:" in output for output in outputs) == sum(map(bool, said))
 
 
+def test_a_task_that_never_starts_ends_the_wait_for_it(tmp_path):
+    task = start(tmp_path, "experiment=trades trainer.devices=2", INTERRUPTED, **srun_variables(2)[0], ALONE="1")
+    assert "Error: The run's processes did not all meet" in task.finish(1)
+
+
 def test_a_sweep_lists_every_outcome_and_skips_finished_jobs_next_time(tmp_path):
     sweep = "-m experiment=standard,rst_pgd_at data.subsample=1,400,10"
     output = start(tmp_path, sweep).finish(1)
