@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from subprocess import PIPE, STDOUT
 from typing import Any
 
@@ -95,8 +96,7 @@ class Turns:
         if self._on_gpu:
             torch.cuda.synchronize()
         seconds = (time.perf_counter() - self._started) / units
-        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        peak = torch.cuda.max_memory_reserved() if self._on_gpu else resident
+        peak = torch.cuda.max_memory_reserved() if self._on_gpu else _peak_resident_bytes()
         print(_MARK + json.dumps({"seconds": seconds, "peak_gb": peak / 1e9, **facts}), flush=True)
         if not sys.stdin.readline():
             os._exit(0)
@@ -110,6 +110,13 @@ class Turns:
     def repeat(self, turn: Callable[[], dict[str, Any] | None], units: int = 1) -> None:
         while True:
             self.finish(units, **(turn() or {}))
+
+
+def _peak_resident_bytes() -> int:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux's getrusage would start from the peak of the process that started this one.
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 if __name__ == "__main__":
