@@ -5,7 +5,7 @@ python -m rst.train experiment=quickstart                      # digits, in abou
 python -m rst.train experiment=rst_trades                      # the paper's run, for a GPU
 python -m rst.train experiment=madry budget=sprint data.path=/path/to/cifar10
 python -m rst.train experiment=trades data=custom data.path=my_images model=preact_resnet18
-python -m rst.train -m experiment=trades,mart objective.beta=1,3,10 seed=0,1
+python -m rst.train -m experiment=trades,mart objective.beta=1,3,10 seed=0,1 evaluation=fast
 """
 
 from pathlib import Path
