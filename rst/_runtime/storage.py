@@ -79,9 +79,12 @@ def locked(path: Path, what: str) -> Iterator[None]:
 
     A read-only folder is entered without one: nothing can be made there, and finished work can still be read.
     """
+    if is_read_only(path.parent):
+        yield
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=0)
     except Timeout:
         # Where the file system has no `flock`, the lock is the file itself, and a killed job leaves it behind.
@@ -91,9 +94,6 @@ def locked(path: Path, what: str) -> Iterator[None]:
             flush=True,
         )
         lock.acquire(poll_interval=0.25)
-    except OSError:
-        if not is_read_only(path.parent):
-            raise
     try:
         yield
     finally:

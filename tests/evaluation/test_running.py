@@ -150,7 +150,7 @@ def test_no_batch_size_or_number_of_ranks_changes_the_result(threat, settings):
     expected = run(models[0], test, threat, diagnostic_examples=20, **settings)
 
     def as_rank(rank):
-        world = ThreadWorld(torch.device("cpu"), rank, 3, slots, barrier)
+        world = ThreadWorld(torch.device("cpu"), rank, 3, slots=slots, barrier=barrier)
         return evaluate(
             models[rank], test, threat, Suite(batch_size=7, diagnostic_examples=20, **settings), world=world
         )

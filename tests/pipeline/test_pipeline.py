@@ -186,7 +186,7 @@ def test_mistakes_stop_a_run_before_anything_trains(tmp_path, overrides, message
 
 
 def test_a_heldout_pool_with_all_labels_is_not_applicable_and_reads_no_data(tmp_path, monkeypatch):
-    monkeypatch.setattr(inputs, "load_dataset", None)
+    monkeypatch.setattr(inputs, "read_dataset", None)
     with pytest.raises(NotApplicable, match=r"data\.subsample=1"):
         smoke_run(tmp_path, "experiment=rst_trades data.subsample=1")
 

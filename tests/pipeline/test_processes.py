@@ -187,7 +187,7 @@ def test_a_slurm_job_that_fails_has_a_failed_status_and_its_cause_in_the_summary
     ("overrides", "message"),
     [
         ("experiment=rst_trades schedule.epoch=3", "Unknown key schedule.epoch. Did you mean schedule.epochs?"),
-        ("experiment=rst", "There is no experiment=rst. Choose from: pgd_at,"),
+        ("experiment=rst", "There is no experiment=rst. Choose from: madry,"),
         ("experiment=trades threat.epsilon=8", "write threat.epsilon=8/255"),
         ("experiment=trades seed=0,1", "Add -m"),
     ],
