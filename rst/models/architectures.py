@@ -58,7 +58,7 @@ def build_network(description: Mapping[str, Any]) -> nn.Module:
 
 def network_label(description: Mapping[str, Any]) -> str:
     label = architecture_named(description.get("architecture")).label.format_map(description)
-    return f"{label} with a {description['stem']} stem" if "stem" in description else label
+    return f"{label} {description['stem']}" if "stem" in description else label
 
 
 def pretraining(description: Mapping[str, Any]) -> str | None:

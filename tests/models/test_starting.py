@@ -36,7 +36,7 @@ def start(labelled=COLOURS, trust=False, **model):
     ("name", "label"),
     [
         ("wrn28_6", "WRN-28-6"),
-        ("wrn10_3_strided", "WRN-10-3 with a strided stem"),
+        ("wrn10_3_strided", "WRN-10-3 strided"),
         ("resnet50", "ResNet-50"),
         ("preact_resnet18", "PreActResNet-18"),
     ],
