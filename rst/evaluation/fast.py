@@ -25,19 +25,22 @@ class _Effort(NamedTuple):
     """So many of an image's pairs are attacked however much they have left."""
     steps: int
     from_noise: bool = True
+    starts: int = 1
 
 
 _EFFORTS = {
     "near": _Effort(NEAR, 0, NEAR_STEPS, from_noise=False),
     # A model that misleads the sorting may have no near pair at all, so each image's nearest gets a second look.
     "nearest": _Effort(0, 1, 10),
+    # On a ReLU network a pair that only just held may fall from another start. Such pairs are few, so this is cheap.
+    "near-again": _Effort(NEAR, 0, 10, starts=6),
     "wider": _Effort(0.5, 2, 30),
     "all": _Effort(np.inf, 0, 30),
     "long": _Effort(0.5, 3, 100),
     "all-long": _Effort(np.inf, 0, 100),
     "all-long-2": _Effort(np.inf, 0, 100),
 }
-_ALWAYS = ("sort", "near", "nearest")
+_ALWAYS = ("sort", "near", "nearest", "near-again")
 # The further stages begin if one of these two has broken more than such a share of the images,
 _ROUGH = {"near": 0.05, "nearest": 0.004}
 # and each is followed by the next if it broke more than this share.
@@ -47,7 +50,7 @@ _WORTH_MORE = 0.001
 class Fast(AttackEvaluator):
     def settings(self, trial: Trial) -> dict[str, Any]:
         # Stored results and states go by these settings: count `version` up when the stages change.
-        return {"name": "fast margin attack", "targets": _targets(trial), "version": 2}
+        return {"name": "fast margin attack", "targets": _targets(trial), "version": 3}
 
     def notes_per_image(self, trial: Trial) -> int:
         """The sorting's classes, then the shares that it left."""
@@ -94,7 +97,17 @@ def _sort(trial: Trial, batch: Examples, notes: Tensor) -> Found:
 def _pursue(trial: Trial, effort: _Effort, number: int, batch: Examples, notes: Tensor) -> Found:
     classes, left = notes.chunk(2, dim=1)
     chosen = (left < effort.below).scatter(1, left.argsort(dim=1, stable=True)[:, : effort.nearest], True)
-    draw = keyed_draw(trial.suite.seed, batch.rows, number)
-    start = trial.ball.sample(batch.images, draw) if effort.from_noise else None
-    network = trial.subject.network
-    return _attack(trial).pursue(network, batch.images, batch.labels, classes.long(), chosen, effort.steps, start)
+    found = Found(torch.zeros_like(batch.labels, dtype=torch.bool), batch.images.clone())
+    if not len(owners := chosen.any(1).nonzero().squeeze(1)):
+        return found
+    # An image has a copy for each start. They run side by side, which keeps the batches full.
+    copies = owners.repeat(effort.starts)
+    restarts = number + len(_EFFORTS) * (torch.arange(len(copies), device=copies.device) // len(owners))
+    images, draw = batch.images[copies], keyed_draw(trial.suite.seed, batch.rows[copies], restarts)
+    start = trial.ball.sample(images, draw) if effort.from_noise else None
+    broken, points = _attack(trial).pursue(
+        trial.subject.network, images, batch.labels[copies], classes[copies].long(), chosen[copies], effort.steps, start
+    )
+    found.broken[owners], first = broken.view(effort.starts, -1).max(0)
+    found.perturbed[owners] = points[first * len(owners) + torch.arange(len(owners), device=owners.device)]
+    return found

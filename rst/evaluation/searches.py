@@ -13,7 +13,7 @@ from rst.evaluation.stages import AttackEvaluator, Stage
 from rst.evaluation.subject import Examples
 
 # About what each suite spends, with 10 classes: on an image that it cannot break, and on one that it breaks.
-_FAST_PASSES, _APGD_PASSES = (80, 10), (2000, 30)
+_FAST_PASSES, _APGD_PASSES = (90, 10), (2000, 30)
 
 
 @dataclass(frozen=True)

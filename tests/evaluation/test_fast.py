@@ -38,7 +38,7 @@ def test_it_counts_its_passes_and_stops_early_on_an_honest_model():
         return model(images)
 
     result = run(Wrapped(model, counting), test, Linf(2 / 255), name="fast")
-    assert result.stages == ["sort", "near", "nearest"]
+    assert result.stages == ["sort", "near", "nearest", "near-again"]
     assert result.as_report()["passes"] == sum(counted[1:]) < 2000 * result.robust.sum() / 15
     assert "AutoAttack" not in str(result.as_report())
 
@@ -73,7 +73,7 @@ def test_its_batches_are_full():
     counting = Counting(model)
     run(counting, test, Linf(2 / 255), name="fast", batch_size=32)
     assert max(counting.sizes) == 32
-    assert np.mean(counting.sizes) > 26
+    assert np.mean(counting.sizes) > 24
 
 
 @pytest.mark.parametrize("count", [0, 60])
