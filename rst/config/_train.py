@@ -41,7 +41,7 @@ class TrainConfig(Job):
     watch: Watch = key(Watch(), "accuracies in the log", affects="nothing")
     logger: Logger = key(Logger(), "W&B", affects="nothing")
     trainer: Trainer = key(Trainer(), "devices and precision; +trainer.KEY reaches Lightning", affects="teacher")
-    # Only read by interpolations in conf/, which have been resolved by now.
+    # Sources of interpolations in conf/, which have been resolved by now.
     baseline: Any = Field(default=None, exclude=True)
     preferred: Any = Field(default=None, exclude=True)
 

@@ -81,6 +81,10 @@ def idle_settings(config: TrainConfig, inputs: Inputs, typed: Iterable[str]) -> 
     """A sentence for each reason why some of the keys that the user `typed` have no effect on this run."""
     facts, values, by_reason = _facts(config, inputs), flat_values(config), defaultdict(list)
     for key in dict.fromkeys(typed):
+        # `experiment=standard` has no teacher, but trains by the teacher's schedule.
+        students = key.replace("teacher.schedule.", "schedule.")
+        if config.baseline and students != key and values.get(students) == values.get(key):
+            continue
         if key in values and _is_changed(key, values[key]) and (reason := declaration(_KEYS, key).why_idle(facts)):
             by_reason[reason].append(key)
     return [

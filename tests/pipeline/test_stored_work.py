@@ -230,6 +230,15 @@ def test_a_sweep_names_its_values_warns_of_idle_keys_and_is_found_by_single_runs
     assert f"student{report['standard_accuracy_all']:>20.1%}" in said
 
 
+@pytest.mark.parametrize(
+    ("words", "idle"),
+    [("experiment=standard", False), ("experiment=standard schedule.learning_rate=0.3", True), (TRADES, True)],
+)
+def test_the_teachers_schedule_is_idle_unless_standard_training_follows_it(tmp_path, monkeypatch, capsys, words, idle):
+    run_command(monkeypatch, "rst.train", smoke_overrides(tmp_path, f"{words} teacher.schedule.learning_rate=0.02"))
+    assert ("teacher.schedule.learning_rate has no effect" in capsys.readouterr().out) == idle
+
+
 def test_the_shortcut_to_a_finished_run_ends_when_anything_changes(tmp_path):
     data = save_dataset(tmp_path / "data.npz", colour_images(60), colour_images(20, seed=1))
     words = f"experiment=standard {data} data.subsample=1 watch.examples=0"
