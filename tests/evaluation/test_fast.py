@@ -6,6 +6,7 @@ import torch
 
 from rst.attacks import Linf
 from rst.attacks.margin import MarginAttack
+from rst.data import ImageSet
 from tests.evaluation.toys import Counting, Wrapped, as_floats, exactly_robust, linear_problem, run
 
 THREAT = Linf(6 / 255)
@@ -49,6 +50,25 @@ def test_it_spends_more_where_the_sorting_is_misled():
     assert not (result.broken_by == "sort").any()
     assert "wider" in result.stages
     assert result.robust.tolist() == exactly_robust(model, test, THREAT.epsilon).tolist()
+
+
+def with_a_hidden_pit(model, images):
+    """The gradient leads to a margin of 0.05. The errors lie in a quarter of the ball, to which no gradient points."""
+    slope, pit = ((images - 128 / 255) / THREAT.epsilon).flatten(1).T[:2]
+    margin = 1 - 0.95 * slope - 2 * (pit > 0.5)
+    return torch.stack([margin, torch.zeros_like(margin)], 1)
+
+
+def test_six_further_starts_find_what_only_chance_can(monkeypatch):
+    monkeypatch.setattr("rst.evaluation.fast._ROUGH", {})
+    grey = ImageSet(np.full((1000, 2, 2, 3), 128, np.uint8), np.zeros(1000, int), ["safe", "pit"])
+    network = Wrapped(linear_problem()[0], with_a_hidden_pit)
+    result = run(network, grey, THREAT, name="fast", save_images=True)
+    assert (result.broken_by == "nearest").mean() == pytest.approx(1 / 4, abs=0.04)
+    assert result.robust.mean() == pytest.approx((3 / 4) ** 7, abs=0.04)
+    found = torch.as_tensor(result.images)[result.broken_by == "near-again"]
+    assert network(found).argmax(1).all()
+    assert (found - 128 / 255).abs().max() <= THREAT.epsilon + 1e-6
 
 
 def test_neither_batches_nor_a_resume_change_an_outcome(tmp_path, monkeypatch):
