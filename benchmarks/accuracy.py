@@ -126,6 +126,7 @@ def _images(options: Namespace, seed: int) -> tuple[ImageSet, ImageSet, ImageSet
 
 def draw(rows: list[dict[str, Any]], file: Path) -> None:
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     figure = Figure(figsize=(8.4, 3.5), layout="constrained")
     panels = figure.subplots(1, 2)
@@ -134,7 +135,9 @@ def draw(rows: list[dict[str, Any]], file: Path) -> None:
             own = [row for row in rows if row["contender"] == name]
             axes.plot([row["seconds"] for row in own], [row[f"{kind} %"] for row in own], marker=marker, label=name)
         axes.set(xscale="log", xlabel="the student's training time (s)", ylabel=f"{kind} accuracy (%)")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:,.0f}")
-        axes.grid(alpha=0.3, which="both")
+        axes.xaxis.set_minor_formatter("")
+        axes.grid(alpha=0.3)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(file, dpi=130)
