@@ -17,7 +17,7 @@ from hydra.types import RunMode
 from rst._cli import run
 from rst._cli.launch import run_on_ranks
 from rst.config._evaluate import EvaluateConfig
-from rst.config._threat import threat_text
+from rst.config._threat_text import threat_text
 from rst.errors import RstError
 from rst.pipeline.evaluate_inputs import Training, matches_of, resolve
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from rst._runtime.storage import digest_of
 from rst.attacks.noise import Draw
 from rst.attacks.search import Found, Network
-from rst.config._threat import threat_text
+from rst.config._threat_text import threat_text
 from rst.errors import RstError
 
 _OUTSIDE = "An attack takes images in [0, 1]. Standardise them inside the network, as its first layer."

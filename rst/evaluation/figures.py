@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from rst.attacks import Threat
-from rst.config._threat import threat_text
+from rst.config._threat_text import threat_text
 from rst.data.image_set import ImageSet
 from rst.evaluation.result import Evaluation, shortened, wilson_interval
 from rst.evaluation.state import GALLERY_SIZE, State

@@ -16,7 +16,7 @@ from rst._runtime.world import World
 from rst.attacks import frozen
 from rst.attacks.search import traits
 from rst.config import Schedule, TrainConfig
-from rst.config._threat import threat_text
+from rst.config._threat_text import threat_text
 from rst.data.batches import steps_per_epoch
 from rst.objectives import Objective, Standard
 from rst.pipeline.build import Student, step_passes

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rst._runtime.storage import write_json
-from rst.config._threat import threat_text
+from rst.config._threat_text import threat_text
 from rst.models.robustbench import PublishedResult
 from rst.pipeline.store.run_folder import standard_accuracy
 

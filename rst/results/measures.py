@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from rst.config._schema import flatten
-from rst.config._threat import threat_text
+from rst.config._threat_text import threat_text
 from rst.results.names import capitalised
 from rst.results.runs import RunRecord
 from rst.results.settings import DEFAULTS, affects, is_number, plain

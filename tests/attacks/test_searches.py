@@ -10,7 +10,7 @@ from rst.attacks.building import search_from_config, search_options, threat_from
 from rst.attacks.noise import keyed_draw
 from rst.attacks.search import traits
 from rst.config._schema import validate
-from rst.config._threat import threat_text
+from rst.config._threat_text import threat_text
 from rst.errors import RstError
 from tests.makers import config_of, random_batch, small_network
 

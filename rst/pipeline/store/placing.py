@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rst._runtime.world import World
 from rst.config import TrainConfig
-from rst.config._threat import threat_text
+from rst.config._threat_text import threat_text
 from rst.pipeline.store import compat
 from rst.pipeline.store.keys import Identity
 from rst.pipeline.store.run_folder import SETTINGS_FILE, read_record, read_report
