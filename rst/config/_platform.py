@@ -15,6 +15,7 @@ class Job(Section):
     run_dir: UserPath | None = key(None, "the run's folder; by default named after its settings", affects="nothing")
     runs_root: UserPath = key(Path("runs"), "where those folders go", affects="nothing")
     cache_dir: UserPath | None = key(None, "for data, teachers and labels; by default ~/.cache/rst", affects="nothing")
+    allow_leak: bool = key(False, "use what would be refused as a leak; report and tables mark it", affects="nothing")
     spread_over_gpus: bool = key(False, "take the GPU that the fewest of your other jobs use", affects="nothing")
 
 
@@ -26,6 +27,7 @@ class Logger(Section):
     entity: Text | None = key(None, "the W&B user or team; by default your own")
     group: Text | None = key(None, "the W&B group; by default the sweep's name")
     mode: Literal["auto", "online", "offline", "disabled"] = key("auto", "auto is online if you have a W&B key")
+    images: bool = key(False, "also send pictures of your own images to W&B")
 
 
 _REFUSED_TRAINER_KEYS = {

@@ -134,6 +134,19 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """{"a.b": 1} becomes {"a": {"b": 1}}."""
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        *path, name = key.split(".")
+        section = nested
+        for step in path:
+            section[step] = section.get(step) or {}
+            section = section[step]
+        section[name] = value
+    return nested
+
+
 def flat_values(section: Section) -> dict[str, Any]:
     """Plain JSON values under dotted keys, as they are spelt on the command line."""
     return flatten(section.model_dump(mode="json", by_alias=True))

@@ -71,7 +71,7 @@ def _save(folder: Path, identity: dict[str, Any], result: Result) -> None:
 def _log(folder: Path, run_name: str, settings: Settings, identity: dict[str, Any], result: Result) -> None:
     import wandb
 
-    options = settings.logger.model_dump(exclude={"name"})
+    options = settings.logger.model_dump(exclude={"name", "images"})
     try:
         with wandb_run(folder, name=run_name, job_type="linear", config=identity, **options) as run:
             tables = {title: wandb.Table(list(table.columns), table.rows) for title, table in result.tables.items()}

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
@@ -11,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rst._fast import tracing, winograd
-from rst._fast.forward import record_modules, takes_channels_last
+from rst._fast import tracing
+from rst._fast.forward import record_modules
 from rst.errors import RstError, missing_extra
 from rst.models.description import Description
 from rst.models.layers import Standardize, floats
@@ -69,8 +68,7 @@ class TimmNetwork(nn.Module):
         record_modules(self)
 
     def forward(self, images: Tensor) -> Tensor:
-        with winograd.InTraining() if self._trains_with_winograd(images) else nullcontext():
-            return self._run(self.backbone, images)
+        return self._run(self.backbone, images)
 
     @property
     def channels_last(self) -> bool:
@@ -91,13 +89,6 @@ class TimmNetwork(nn.Module):
     @cached_property
     def _pairs(self) -> list[tuple[str, str]]:
         return tracing.foldable_pairs(self.backbone)
-
-    def _trains_with_winograd(self, images: Tensor) -> bool:
-        if not self.training or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
-            return False
-        # Gradient checkpointing runs layers again in the backward pass, where they would convolve directly.
-        recomputes = any(vars(module).get("grad_checkpointing") for module in self.modules())
-        return winograd.suits(self, images.dtype) and takes_channels_last(self) and not recomputes
 
     def _run(self, backbone: nn.Module, images: Tensor) -> Tensor:
         images = self.standardize(images).expand(-1, self.channels, -1, -1)

@@ -228,7 +228,7 @@ def _from_training(checkpoint: Checkpoint, training: Training | None) -> dict[st
 def _log(logger: Logger, folder: Path, report: Mapping[str, Any]) -> None:
     import wandb
 
-    place = logger.model_dump(exclude={"name"})
+    place = logger.model_dump(exclude={"name", "images"})
     with wandb_run(folder, **place, name=folder.resolve().name, job_type="evaluate", config=report["settings"]) as run:
         keys = ("standard_accuracy", "robust_accuracy", "examples", "standard_interval", "robust_interval", "warnings")
         run.summary.update({key: report[key] for key in keys})

@@ -1,0 +1,101 @@
+"""Brings what any release stored up to date, as it is read. Every rule about older records is here.
+
+The numbers in this file describe the past, so they stay as they are when today's defaults change.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rst.config._identity import WHEN_ABSENT
+from rst.config._schema import flatten, unflatten
+
+_PAPER_RADII = (1 / 255, 2 / 255, 3 / 255, 4 / 255, 8 / 255, 0.0039, 0.0078, 0.0118, 0.0157, 0.031)
+_ONE_STEP_ATTACKS = {"fgsm": {"noise": 1.0, "relative_step": 1.25}, "nfgsm": {"noise": 2.0, "relative_step": 1.0}}
+
+
+def upgrade(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A settings.json or a report.json, of a training or of an evaluation, in the form that this release writes.
+
+    Its `settings` then have the values that were used, and `automatic` lists the keys whose values rst chose. A key
+    that is still missing has the value in `WHEN_ABSENT`. The stored digests stay, since other records refer to them.
+    """
+    if "version.evaluation" in record.get("settings", {}) or "settings" not in record:
+        return dict(record)
+    return _from_0_3(record)
+
+
+def _from_0_3(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Up to 0.3, a record had `null` or `auto` wherever the code chose a value later on."""
+    settings = dict(record["settings"])
+    chosen = _evaluation_choices(WHEN_ABSENT | settings)
+    if record.get("kind") != "evaluate":
+        chosen |= _training_choices(settings)
+    settings |= chosen
+    # A budget's choice of teacher had a key of its own, which `teacher.model` overrode.
+    if budgets_teacher := settings.pop("teacher.default_model", None):
+        settings["teacher.model"] = budgets_teacher
+    # 0.3 corrected APGD under a narrowed threat.
+    settings["version.evaluation"] = 2 if record.get("versions", {}).get("rst", "").startswith("0.3") else 1
+    upgraded = {**record, "settings": settings, "automatic": sorted(chosen)}
+    if isinstance(record.get("config"), dict):
+        upgraded["config"] = _config_of_0_3(record["config"], settings, chosen)
+    return upgraded
+
+
+def _config_of_0_3(config: dict[str, Any], settings: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+    """The whole config, from which a run can be resumed."""
+    values = {key: value for key, value in WHEN_ABSENT.items() if not key.startswith("version.")} | flatten(config)
+    del values["teacher.default_model"]
+    values |= chosen
+    values |= {key: settings[key] for key in ("teacher.model", "pool.labels", "trainer.precision") if key in settings}
+    if values["evaluation.suite"] == "auto":
+        values["evaluation.suite"] = "grid" if values["threat.name"] == "spatial" else "pgd"
+    # These releases trained on all the images that they were given.
+    return unflatten(values | {"allow_leak": True})
+
+
+def _training_choices(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that 0.1 to 0.3 chose, for the keys that applied to this run."""
+    values, chosen = WHEN_ABSENT | settings, dict[str, Any]()
+    if "attack.batch_statistics" in settings:
+        chosen |= _attack_choices(values, takes_steps="attack.steps" in settings)
+    for key in ("objective.lambda_natural", "objective.lambda_robust"):
+        if values[key] == "auto":
+            chosen[key] = min(0.9, 1 / values["data.subsample"])
+    if "model.lineage" in settings and values["model.activation"] is None:
+        chosen["model.activation"] = "silu" if values["model.lineage"] == "deepmind" else "relu"
+    is_supervised = "teacher.schedule.epochs" in settings and values["teacher.name"] == "scratch"
+    if is_supervised and values["teacher.augment"] is None:
+        chosen["teacher.augment"] = values["data.augment"]
+    if values["awp.enabled"] and values["awp.start_epoch"] >= values["schedule.epochs"]:
+        # It was asked for, but the training ended before it began.
+        chosen["awp.enabled"] = False
+    elif values["awp.enabled"] and values["awp.gamma"] is None and values["objective._target_"] is None:
+        chosen["awp.gamma"] = 0.005 if values["objective.name"] == "trades" else 0.01
+    return chosen
+
+
+def _attack_choices(values: Mapping[str, Any], *, takes_steps: bool) -> dict[str, Any]:
+    name, steps, epsilon = values["attack.name"], values["attack.steps"], values["threat.epsilon"]
+    sizes = {f"attack.{key}": value for key, value in _ONE_STEP_ATTACKS.get(name, {}).items()}
+    chosen: dict[str, Any] = {key: value for key, value in sizes.items() if values[key] is None}
+    relative_step = values["attack.relative_step"]
+    if takes_steps and name == "pgd" and values["attack.step_size"] is None:
+        is_papers = _has_paper_radius(values) and steps == 10 and values["attack.start"] == "gaussian"
+        step_size = 0.007 if is_papers else epsilon * min(1, 2.5 / steps)
+        chosen["attack.step_size"] = step_size if relative_step is None else relative_step * epsilon
+    # PGD was checked only if its step was given as a multiple of ε. A user's attack decides for itself.
+    if values["guard.enabled"] == "auto" and name != "custom":
+        chosen["guard.enabled"] = name in _ONE_STEP_ATTACKS or (takes_steps and steps < 5 and relative_step is not None)
+    return chosen
+
+
+def _evaluation_choices(values: Mapping[str, Any]) -> dict[str, Any]:
+    if values["evaluation.suite"] != "pgd" or values["evaluation.step_size"] is not None:
+        return {}
+    is_papers = _has_paper_radius(values) and values["evaluation.steps"] == 40
+    return {"evaluation.step_size": 0.01 if is_papers else values["threat.epsilon"] / 4}
+
+
+def _has_paper_radius(values: Mapping[str, Any]) -> bool:
+    return values["threat.name"] == "linf" and any(abs(values["threat.epsilon"] - each) < 1e-6 for each in _PAPER_RADII)
