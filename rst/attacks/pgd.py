@@ -37,7 +37,8 @@ class PGD(BaseSearch):
         steps: The number of gradient steps.
         step_size: The length of each step, in the threat's norm, for pixels in [0, 1].
         start: "gaussian" starts at x + 0.001·N(0, I), as TRADES does. "uniform" starts anywhere in the ball.
-        cheap: Whether training should check for catastrophic overfitting to this attack.
+        cheap: Whether training should check for catastrophic overfitting to this attack. By default it does if
+            there are fewer than 5 steps.
 
     Examples:
         >>> import torch
@@ -53,13 +54,15 @@ class PGD(BaseSearch):
     steps: int
     step_size: float
     start: Literal["gaussian", "uniform"] = "gaussian"
-    cheap: bool = field(default=False, kw_only=True)
+    cheap: bool | None = field(default=None, kw_only=True)
 
     options, threats, replayable = ("steps", "step_size", "relative_step", "start"), (Ball,), True
 
     def __post_init__(self) -> None:
         if self.steps < 1 or not self.step_size >= 0:
             raise RstError(f"PGD needs steps ≥ 1 and step_size ≥ 0, not {self.steps} and {self.step_size}.")
+        if self.cheap is None:
+            object.__setattr__(self, "cheap", self.steps < _STEPS_AFTER_COLLAPSE[-1])
 
     @classmethod
     def for_training(
@@ -90,10 +93,12 @@ class PGD(BaseSearch):
         Args:
             threat: The ball to search, of radius ε.
             steps: The number of gradient steps.
-            step_size: By default ε/4. With 40 steps at one of the paper's radii, it is the paper's 0.01.
+            step_size: By default 2.5·ε/steps, so that the steps can cross the ball, but from ε/4 to ε. With 40 steps
+                at one of the paper's radii, it is the paper's 0.01.
         """
         if step_size is None:
-            step_size = 0.01 if _has_paper_radius(threat) and steps == 40 else threat.epsilon / 4
+            as_paper = _has_paper_radius(threat) and steps == 40
+            step_size = 0.01 if as_paper else threat.epsilon * max(0.25, min(1, 2.5 / max(steps, 1)))
         return cls(threat, steps, step_size, "uniform")
 
     @classmethod
@@ -106,9 +111,12 @@ class PGD(BaseSearch):
         relative_step: float | None = None,
         **own: Any,
     ) -> "PGD":
-        """Build the attack from the `attack.*` keys of the same names. `own` has the arguments of a user's subclass."""
-        if relative_step is not None:
-            step_size, own = relative_step * threat.epsilon, {"cheap": steps < _STEPS_AFTER_COLLAPSE[-1], **own}
+        """Build the attack from the `attack.*` keys of the same names.
+
+        `step_size` wins if `relative_step` is given too. `own` has the arguments of a user's subclass.
+        """
+        if step_size is None and relative_step is not None:
+            step_size = relative_step * threat.epsilon
         return cls(threat, steps, PGD.for_training(threat, steps, step_size, start).step_size, start, **own)
 
     @staticmethod

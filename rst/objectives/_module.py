@@ -46,7 +46,7 @@ class ObjectiveModule(ScheduledModule):
         batch_statistics: bool,
         averaging_decay: float,
         awp_gamma: float,
-        awp_start_epoch: int,
+        awp_start_epoch: int | None,
         ramp: float,
         compile: bool,
         seed: int,
@@ -144,7 +144,8 @@ class ObjectiveModule(ScheduledModule):
             self._radius_scale.fill_(self.radius_share(self.global_step))
         attacked = [(each, (self.acceleration.replay or self.attack)(each)) for each in micro_batches]
         self.last_images = (micro_batches[-1].images, attacked[-1][1])
-        if self.awp_gamma and self.epoch >= self.awp_start_epoch:
+        awp_start = min(10, self.schedule.epochs // 2) if self.awp_start_epoch is None else self.awp_start_epoch
+        if self.awp_gamma and self.epoch >= awp_start:
             losses = (self.loss(*each) * (len(each[1]) / len(batch.images)) for each in attacked)
             self._restore_weights = perturb_weights(self.network, losses, self.awp_gamma, self._loss_scale())
         if len(micro_batches) == 1:

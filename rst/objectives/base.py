@@ -1,19 +1,15 @@
 """The class that a training loss subclasses: its losses, its attack, and how labelled and pool data are mixed."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from torch import Tensor, nn
 
 from rst.attacks import Loss, Network, Search, cross_entropy
-from rst.config import Objective as ObjectiveKeys
-from rst.config import Schedule, WeightPerturbation
+from rst.config import Schedule
 from rst.data import Batch
 from rst.errors import RstError
 from rst.objectives._module import ObjectiveModule, contribution
-
-_KEYS: Any = ObjectiveKeys()
-_AWP_KEYS = WeightPerturbation()
 
 
 class Losses(NamedTuple):
@@ -52,7 +48,8 @@ class Objective(ObjectiveModule):
         batch_statistics: Attack in train mode, with BatchNorm's running statistics held fixed.
         averaging_decay: The decay of a moving average of the weights, which is then the trained network. 0 is off.
         awp_gamma: The relative size of adversarial weight perturbation. 0 is off.
-        awp_start_epoch: The first epoch with weight perturbation, counted from 0.
+        awp_start_epoch: The first epoch with weight perturbation, counted from 0. By default it is 10, or the
+            middle of a schedule of under 20 epochs.
         ramp: The fraction of the steps over which the attack's ε warms up from 0.
         compile: Run the network through `torch.compile`.
         seed: With the step and the rank, it decides all that a step draws at random.
@@ -77,14 +74,14 @@ class Objective(ObjectiveModule):
         *,
         schedule: Schedule | None = None,
         beta: float = 0.0,
-        lambda_natural: float | Literal["batch"] = _KEYS.lambda_natural,
-        lambda_robust: float | Literal["batch"] = _KEYS.lambda_robust,
+        lambda_natural: float | Literal["batch"] = 0.5,
+        lambda_robust: float | Literal["batch"] = 0.5,
         label_smoothing: float = 0.0,
         soft_labels: bool = False,
         batch_statistics: bool = False,
         averaging_decay: float = 0.0,
         awp_gamma: float = 0.0,
-        awp_start_epoch: int = _AWP_KEYS.start_epoch,
+        awp_start_epoch: int | None = None,
         ramp: float = 0.0,
         compile: bool = False,
         seed: int = 0,

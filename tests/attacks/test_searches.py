@@ -149,7 +149,8 @@ def test_a_cheap_search_grows_to_five_steps():
         search = traits(search.stronger)
     assert seen == [(2, 0.075, "uniform"), (3, 0.05, "uniform"), (5, 0.05, "uniform")]
     assert (search.stronger, search.passes) == (None, 10)
-    assert not traits(built({"steps": 2})).cheap
+    assert traits(built({"steps": 2})).cheap
+    assert PGD.from_options(L2(1), 2, "uniform", step_size=0.3, relative_step=0.75).step_size == 0.3
     assert Momentum(L2(1), 2, 0.5, momentum=0.1).stronger == Momentum(L2(1), 3, 0.5, "uniform", 0.1, cheap=True)
 
 

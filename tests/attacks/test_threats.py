@@ -84,6 +84,8 @@ def test_an_error_at_any_iterate_counts_and_broken_images_cost_nothing_more():
         (PGD.for_evaluation(Linf(2 / 255)), 0.01),
         (PGD.for_evaluation(Linf(4 / 255), 10), 1 / 255),
         (PGD.for_evaluation(L2(0.5)), 0.125),
+        (PGD.for_evaluation(L2(0.5), 5), 0.25),
+        (PGD.for_evaluation(L2(0.5), 1), 0.5),
     ],
 )
 def test_default_step_sizes(search, step_size):

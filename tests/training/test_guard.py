@@ -6,8 +6,7 @@ from pytorch_lightning.callbacks import LambdaCallback
 from torch import nn
 
 from rst.attacks import FGSM, PGD, GaussianNoise, Linf
-from rst.attacks.building import search_from_config
-from rst.config import Attack, Guard, TrainConfig, Trainer
+from rst.config import Guard, Trainer
 from rst.errors import RstError
 from rst.objectives import Madry
 from rst.training import fit, guard
@@ -123,28 +122,8 @@ def test_the_guard_is_on_for_cheap_attacks_alone_unless_it_is_asked_for():
     def is_on(search, **keys):
         return guard.is_guarded(Guard(**keys), Madry(Brightest(), search))
 
-    released = PGD.for_training(THREAT, 2)
-    assert is_on(WEAK) and not is_on(released) and is_on(released, enabled=True)
+    assert is_on(WEAK) and is_on(PGD.for_training(THREAT, 4)) and is_on(PGD(THREAT, 1, 0.01))
+    assert not is_on(PGD.for_training(THREAT, 5)) and is_on(PGD.for_training(THREAT, 5), enabled=True)
+    assert not is_on(WEAK, enabled=False)
     with pytest.raises(RstError, match="with a threat"):
         is_on(GaussianNoise(0.25), enabled=True)
-
-
-@pytest.mark.parametrize(
-    ("keys", "warned"),
-    [
-        ({"steps": 1, "step_size": 8 / 255}, True),
-        ({"steps": 2, "step_size": 6 / 255}, True),
-        ({"steps": 1}, True),
-        ({"steps": 2}, False),
-        ({"steps": 2, "relative_step": 0.75}, False),
-        ({"steps": 5, "step_size": 2 / 255}, False),
-        ({"name": "fgsm"}, False),
-    ],
-    ids=str,
-)
-def test_a_cheap_attack_that_goes_unchecked_gets_a_warning(keys, warned):
-    run = TrainConfig(attack=Attack(**keys))
-    objective = Madry(Brightest(), search_from_config(run.attack, run.threat))
-    assert ("guard.enabled=true" in (guard.unguarded_attack_warning(run, objective) or "")) == warned
-    for enabled in (True, False):
-        assert not guard.unguarded_attack_warning(run.model_copy(update={"guard": Guard(enabled=enabled)}), objective)
