@@ -136,7 +136,7 @@ def test_a_finished_evaluation_is_not_redone(stored, entry):
 @each_of(commands.INTERRUPTED)
 def test_an_interrupted_run_resumes_to_the_releases_weights(stored, release, entry, capsys):
     folder, _ = run_experiment(config_of(entry))
-    assert f"Resuming the student at step {commands.INTERRUPTED_AT_STEP} " in capsys.readouterr().out
+    assert f"Resuming the student at step {commands.INTERRUPTED_AT_STEP[release]} " in capsys.readouterr().out
     norms = {name: tensor.double().norm().item() for name, tensor in load_file(folder / "model.safetensors").items()}
     # Another CPU rounds differently, so the bits cannot be compared.
     assert norms == pytest.approx(UNBROKEN_NORMS[release][folder.name], rel=0.01, abs=1e-3)

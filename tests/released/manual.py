@@ -1,0 +1,81 @@
+"""The last release's manual. `python -m tests.released.manual` lists how its commands resolve differently now."""
+
+import ast
+import itertools
+import json
+import re
+import shlex
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+import hydra
+
+from rst._cli import CONF_DIR, compose
+from rst._cli.commands import COMMANDS
+from rst.config._schema import flatten, validate
+from rst.linear._experiments import EXPERIMENTS
+from rst.pipeline.evaluate_inputs import resolve
+
+
+def settings_of(command, files):
+    """The flat, validated settings of one job, such as `train experiment=trades`. `files` are the user's own."""
+    name, *words = shlex.split(command)
+    with tempfile.TemporaryDirectory() as folder:
+        if "--config-dir" in words:
+            for path, text in files.items():
+                Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, path).write_text(text, encoding="utf-8")
+            words = [*words[2:], f"hydra.searchpath=['file://{Path(folder, words[1]).as_posix()}']"]
+        values = compose(name, words)
+    if name == "evaluate":
+        config, _ = resolve(values)
+    else:
+        config = validate(EXPERIMENTS[values["name"]][0] if name == "linear" else COMMANDS[name].schema, values)
+    return flatten(config.model_dump(mode="json", by_alias=True))
+
+
+def snapshot():
+    """Today's manual as three tables: its `commands` with their settings, its public `names` and its `programs`."""
+    from tests.test_docs import HELPS, PAGES, ROOT, blocks, commands, points
+
+    files = {"mine/experiment/wide_radius.yaml": blocks(ROOT / "docs/configuration.md", "yaml")[0]}
+    jobs = {}
+    for name, words in itertools.chain.from_iterable(map(commands, PAGES + HELPS)):
+        flags = words[:2] if "--config-dir" in words else []
+        for point in points(name, _with_ready_sweep(words)):
+            jobs[shlex.join([name, *flags, *point])] = name
+    settings = {job: settings_of(job, files) for job in jobs}
+
+    table = {"files": files}
+    for name in dict.fromkeys(jobs.values()):
+        own = {job: values for job, values in settings.items() if jobs[job] == name}
+        table[f"usual {name}"] = usual = _usual(list(own.values()))
+        for job, values in own.items():
+            table[job] = {key: value for key, value in values.items() if value != usual.get(key, ...)}
+
+    programs = {page.name: code for page in PAGES if (code := blocks(page, "python"))}
+    packages = ["rst", *(f"rst.{page.stem}" for page in sorted((ROOT / "docs/api").glob("*.md")))]
+    names = {package: set(import_module(package).__all__) for package in packages}
+    for code in itertools.chain.from_iterable(programs.values()):
+        for node in ast.walk(ast.parse(code)):
+            if isinstance(node, ast.ImportFrom) and re.match(r"rst\b", node.module):
+                names.setdefault(node.module, set()).update(alias.name for alias in node.names)
+    return {"commands": table, "names": {module: sorted(each) for module, each in names.items()}, "programs": programs}
+
+
+def _with_ready_sweep(words):
+    """The words, after the values that their `sweep=NAME` varies."""
+    for word in words:
+        if word.startswith("sweep="):
+            with hydra.initialize_config_dir(str(CONF_DIR), version_base="1.3"):
+                varied = hydra.compose("train", [word], return_hydra_config=True).hydra.sweeper.params or {}
+            typed = {each.partition("=")[0] for each in words}
+            return [*(f"{key}={values}" for key, values in varied.items() if key not in typed), *words]
+    return words
+
+
+def _usual(settings):
+    """The commonest value of each key that all of the settings have."""
+    columns = {key: [each[key] for each in settings] for key in settings[0] if all(key in each for each in settings)}
+    return {key: max(values, key=values.count) for key, values in columns.items()}
