@@ -7,7 +7,6 @@ the new files for the paths of your checkout and your environment, which an expo
 import gzip
 import json
 import os
-import runpy
 import shutil
 import signal
 import sys
@@ -18,30 +17,12 @@ from unittest import mock
 import numpy as np
 import torch
 from PIL import Image
-from safetensors.torch import load_file
 
 import rst
 from rst.models import WhiteningNet
 from rst.training.checkpoints import CheckpointSaver
 from tests.released import commands, manual
-
-HERE = Path(__file__).absolute().parent
-PROJECT = Path("/tmp/project")
-INPUTS = (torch.arange(4 * 64) ** 2 % 251 / 255).view(4, 1, 8, 8)
-
-
-def run(command, words):
-    """`python -m rst.COMMAND WORDS`, in this process."""
-    with mock.patch.object(sys, "argv", [command, *words.split()]):
-        runpy.run_module(f"rst.{command}", run_name="__main__")
-
-
-def logits_of(model):
-    return rst.load_model(model, trust=True)(INPUTS).detach()
-
-
-def norms_of(folder):
-    return {name: tensor.double().norm().item() for name, tensor in load_file(folder / "model.safetensors").items()}
+from tests.released.stored import HERE, INPUTS, PROJECT, logits_of, norms_of, run
 
 
 def write_images():

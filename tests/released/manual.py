@@ -10,12 +10,21 @@ from importlib import import_module
 from pathlib import Path
 
 import hydra
+from hydra.errors import HydraException
 
 from rst._cli import CONF_DIR, compose
 from rst._cli.commands import COMMANDS
 from rst.config._schema import flatten, validate
+from rst.errors import RstError
 from rst.linear._experiments import EXPERIMENTS
 from rst.pipeline.evaluate_inputs import resolve
+from tests.released.stored import RELEASES, table_of
+from tests.test_docs import HELPS, PAGES, ROOT, blocks, commands, points
+
+COMMANDS_THEN, NAMES, PROGRAMS = (
+    table_of(RELEASES[-1], f"manual_{name}") for name in ("commands", "names", "programs")
+)
+JOBS = [job for job in COMMANDS_THEN if job.split()[0] in COMMANDS]
 
 
 def settings_of(command, files):
@@ -35,21 +44,42 @@ def settings_of(command, files):
     return flatten(config.model_dump(mode="json", by_alias=True))
 
 
-def snapshot():
-    """Today's manual as three tables: its `commands` with their settings, its public `names` and its `programs`."""
-    from tests.test_docs import HELPS, PAGES, ROOT, blocks, commands, points
-
-    files = {"mine/experiment/wide_radius.yaml": blocks(ROOT / "docs/configuration.md", "yaml")[0]}
-    jobs = {}
+def todays_jobs():
+    """The commands in today's manual. A sweep gives enough jobs for each of its values to occur once."""
+    jobs = []
     for name, words in itertools.chain.from_iterable(map(commands, PAGES + HELPS)):
         flags = words[:2] if "--config-dir" in words else []
-        for point in points(name, _with_ready_sweep(words)):
-            jobs[shlex.join([name, *flags, *point])] = name
-    settings = {job: settings_of(job, files) for job in jobs}
+        jobs += [shlex.join([name, *flags, *point]) for point in points(name, _with_ready_sweep(words))]
+    return list(dict.fromkeys(jobs))
 
+
+def differences():
+    """From each change, such as `attack.steps: 10 → 2`, to the jobs of the last release's manual that it affects."""
+    changes = {}
+    for job in JOBS:
+        then = COMMANDS_THEN[f"usual {job.split()[0]}"] | COMMANDS_THEN[job]
+        try:
+            now = settings_of(job, COMMANDS_THEN["files"])
+        except (RstError, HydraException) as error:
+            changes.setdefault(f"refused: {error}", []).append(job)
+            continue
+        for key in then | now:
+            if then.get(key, ...) != now.get(key, ...):
+                old, new = (json.dumps(each[key]) if key in each else "no such key" for each in (then, now))
+                changes.setdefault(f"{key}: {old} → {new}", []).append(job)
+    return dict(sorted(changes.items()))
+
+
+def snapshot():
+    """Today's manual as three tables: its `commands` with their settings, its public `names` and its `programs`.
+
+    To be small, the first has the usual settings of each command once, and for each job what differs from those.
+    """
+    files = {"mine/experiment/wide_radius.yaml": blocks(ROOT / "docs/configuration.md", "yaml")[0]}
+    settings = {job: settings_of(job, files) for job in todays_jobs()}
     table = {"files": files}
-    for name in dict.fromkeys(jobs.values()):
-        own = {job: values for job, values in settings.items() if jobs[job] == name}
+    for name in COMMANDS:
+        own = {job: values for job, values in settings.items() if job.split()[0] == name}
         table[f"usual {name}"] = usual = _usual(list(own.values()))
         for job, values in own.items():
             table[job] = {key: value for key, value in values.items() if value != usual.get(key, ...)}
@@ -79,3 +109,8 @@ def _usual(settings):
     """The commonest value of each key that all of the settings have."""
     columns = {key: [each[key] for each in settings] for key in settings[0] if all(key in each for each in settings)}
     return {key: max(values, key=values.count) for key, values in columns.items()}
+
+
+if __name__ == "__main__":
+    for change, affected in differences().items():
+        print(f"{change}, in {len(affected)} job(s)", *affected, sep="\n    ")
