@@ -1,175 +1,172 @@
-"""A digest of a user's code, which changes with any edit that could change a result."""
+"""A digest of a user's code: the syntax trees of the module that defines it, and of their modules that it imports."""
 
 import ast
+import dis
 import hashlib
 import inspect
-import io
-import random
+import re
 import sys
-import sysconfig
-import textwrap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property, partial
-from pathlib import PurePath
-from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
-
 from rst._runtime.storage import digest_of
+from rst._runtime.watching import imported_sources, is_installed
 
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-_GENERATORS = ("Generator", "RandomState")
-_fingerprints: dict[int, tuple[Any, str]] = {}
+# Parsing takes about a second for each megabyte. Beyond this many bytes, as in a checkout of a large library, modules
+# count by their text.
+_MOST_BYTES_PARSED = 1_000_000
+_IMPORT_STATEMENT = re.compile(rb"^[ \t]*(from [\w.]+ import (?:\([^)]*\)|.*)|import .*)", re.MULTILINE)
+# These are opened by compiled code, unseen by Python, so they count wherever a module spells out their names.
+_OPENED_UNSEEN = (".safetensors", ".parquet", ".h5")
+
+
+@dataclass
+class UserCode:
+    """The code that a class or a function depends on."""
+
+    name: str | None
+    parts: dict[str, str] = field(default_factory=dict)
+    """From each module's name to its digest."""
+    files: dict[str, str] = field(default_factory=dict)
+    """From each module's name to its file."""
+    packages: set[str] = field(default_factory=set)
+    """The installed packages that those modules import."""
+    named_files: set[str] = field(default_factory=set)
+    """The files that those modules name, and whose reading cannot be watched."""
+
+    @property
+    def digest(self) -> str:
+        return digest_of([self.name, self.parts])
 
 
 def fingerprint(target: Any) -> str:
-    """A digest of a class, function or callable object, and of the user's own code and constants that it refers to.
+    """A digest of a class or function, which changes with any edit to the modules that it depends on.
 
-    Comments, docstrings, layout and unrelated parts of the same file leave it unchanged. Installed code counts by its
-    name alone. It is computed once in a process, since an edit does not reach code that is already loaded.
+    Comments, docstrings and layout leave it unchanged. The classes of rst and torch count by their names alone.
     """
-    if id(target) not in _fingerprints:
-        _fingerprints[id(target)] = target, digest_of(list(CodeWalk(target).parts(target)))
-    return _fingerprints[id(target)][1]
+    return user_code(target).digest
 
 
-class CodeWalk:
-    """Visits everything that a target refers to, and turns it into a sequence of strings."""
+def user_code(target: Any, module: str | None = None) -> UserCode:
+    """Follow the imports of the target's module, also those inside functions, without running any of them.
 
-    def __init__(self, target: Any) -> None:
-        self._package = (getattr(target, "__module__", None) or "").partition(".")[0]
-        # The values are kept alive, so that no other object can get one of their ids.
-        self._seen: dict[int, tuple[int, object]] = {}
-        self._modules: list[str] = []
-
-    def parts(self, value: Any) -> Iterator[str]:
-        if isinstance(value, bool | int | float | complex | str | bytes | PurePath | None):
-            yield repr(value)
-        elif isinstance(value, tuple | frozenset) or self.first_visit(value):
-            yield from ("(", *self.expand(value), ")")
-        else:
-            yield f"#{self._seen[id(value)][0]}"
-
-    def first_visit(self, value: Any) -> bool:
-        if id(value) in self._seen:
-            return False
-        self._seen[id(value)] = len(self._seen), value
-        return True
-
-    def expand(self, value: Any) -> Iterator[str]:
-        value = inspect.unwrap(value) if isinstance(value, FunctionType) else value
-        if isinstance(value, type | FunctionType) and self.is_users(value):
-            self._modules.append(value.__module__)
-            if isinstance(value, FunctionType):
-                yield _code_text(value)
-        for each in self.contents(value):
-            yield from self.parts(each)
-
-    def contents(self, value: Any) -> list[Any]:
-        """The values that `value` holds or refers to."""
-        if isinstance(value, Mapping):
-            return [each for pair in value.items() for each in pair]
-        if isinstance(value, list | tuple):
-            return list(value)
-        if isinstance(value, set | frozenset):
-            return sorted(value, key=repr)
-        if isinstance(value, partial):
-            return [value.func, value.args, value.keywords]
-        if isinstance(value, property | cached_property):
-            return [value.fget if isinstance(value, property) else value.func]
-        if not isinstance(value, type | FunctionType):
-            return self.object_contents(value)
-        if not self.is_users(value):
-            # A function that an installed factory has made keeps the user's arguments in its closure.
-            made = isinstance(value, FunctionType) and "<locals>" in value.__qualname__
-            return [value.__module__, value.__qualname__, *(_closure(value).values() if made else ())]
-        if isinstance(value, FunctionType):
-            return [value.__defaults__, value.__kwdefaults__, *_names_read(value, self._is_users_module)]
-        written = (item for item in vars(value).items() if callable(item[1]) or not item[0].startswith("__"))
-        return [value.__bases__, dict(written)]
-
-    def object_contents(self, value: Any) -> list[Any]:
-        """Any other object counts by its value, as pickle would store it."""
-        if isinstance(value, ModuleType):
-            return [value.__name__]
-        if isinstance(value, MemberDescriptorType | GetSetDescriptorType) or type(value).__name__ == "_abc_data":
-            return []  # Python puts these into classes by itself.
-        if isinstance(value, MethodType):
-            return [value.__func__, value.__self__]
-        if hasattr(value, "__wrapped__"):  # such as a static method, or a cached function
-            return [value.__wrapped__]
-        if hasattr(value, "tolist"):  # an array or a tensor, such as class weights
-            array = np.asarray(value.detach().cpu().double() if hasattr(value, "detach") else value)
-            content = array.tolist() if array.dtype == object else hashlib.sha256(array.tobytes()).hexdigest()
-            return [content, array.shape, str(getattr(value, "dtype", ""))]
-        # The state of a random generator or of an open file may differ in every process without any edit.
-        if not isinstance(value, random.Random | io.IOBase) and type(value).__name__ not in _GENERATORS:
-            with suppress(Exception):  # An object that cannot be pickled may raise anything.
-                reduced = value.__reduce_ex__(4)
-                if isinstance(reduced, str):
-                    return [getattr(value, "__module__", None), reduced]
-                return [list(each) if isinstance(each, Iterator) else each for each in reduced]
-        if self.is_users(type(value)):
-            return [type(value), getattr(value, "__dict__", None)]
-        # Its value cannot be read, so the source of the user's modules that led to it counts instead.
-        trees = (_syntax_tree(sys.modules.get(name)) for name in dict.fromkeys(self._modules))
-        return [type(value), *(_without_docstrings(tree) for tree in trees if tree)]
-
-    def is_users(self, value: Any) -> bool:
-        return self._is_users_module(getattr(value, "__module__", None) or "")
-
-    def _is_users_module(self, name: str) -> bool:
-        """The target's own package wherever it lies, and any other code that is not installed."""
-        package, file = name.partition(".")[0], getattr(sys.modules.get(name), "__file__", None) or ""
-        if package in ("rst", "torch") or package in sys.stdlib_module_names:
-            return False
-        return package == self._package or not file.startswith(_INSTALLED)
+    `module` is the one in which the target was found, which matters for an object such as a `functools.partial`.
+    """
+    code, parsed = UserCode(getattr(target, "__qualname__", None)), 0
+    names = list(dict.fromkeys(filter(None, [module, getattr(target, "__module__", None)])))
+    # The target's own package counts by its code even if it is installed, since its version need not change with it.
+    own_packages = {name.partition(".")[0] for name in names} - {"torch"}
+    if "__main__" in names and _file_of("__main__") is None:
+        code.parts["__main__"] = digest_of(list(_without_a_file(target, names, set())))
+    seen = set()
+    for name in names:  # The list grows as imports are found.
+        package = name.partition(".")[0]
+        if name in seen or package == "rst" or package in code.packages - own_packages:
+            continue
+        seen.add(name)
+        if package in sys.stdlib_module_names or (file := _file_of(name)) is None:
+            continue
+        if is_installed(file) or package == "torch":
+            code.packages.add(package)
+            if package not in own_packages:
+                continue
+        source = imported_sources.get(file) or Path(file).read_bytes()
+        parsed += len(source)
+        digest, nodes = _read_module(source, as_tree=parsed <= _MOST_BYTES_PARSED and not is_installed(file))
+        code.parts[name], code.files[name] = digest, file
+        code.named_files |= {str(node.value) for node in nodes if isinstance(node, ast.Constant)}
+        parent = name.rpartition(".")[0]
+        names += filter(None, [parent, *_imported_names(nodes, name if Path(file).stem == "__init__" else parent)])
+    return code
 
 
-def _syntax_tree(code: Any) -> ast.AST | None:
-    with suppress(OSError, SyntaxError, TypeError):
-        return ast.parse(textwrap.dedent(inspect.getsource(code)))
-    return None
+def _file_of(name: str) -> str | None:
+    file = getattr(sys.modules[name], "__file__", None) if name in sys.modules else getattr(_spec(name), "origin", None)
+    return file if file and Path(file).is_file() else None
 
 
-def _code_text(function: FunctionType) -> str:
-    if (tree := _syntax_tree(function)) is None:
-        # Typed at a prompt, where no source is kept.
-        code = function.__code__
-        return repr([code.co_code, code.co_names, [each for each in code.co_consts if not inspect.iscode(each)]])
-    return _without_docstrings(tree)
+def _spec(name: str) -> ModuleSpec | None:
+    """As `importlib.util.find_spec`, which would import the packages above a module."""
+    parent, _, last = name.rpartition(".")
+    if not parent or name in sys.modules:
+        return getattr(sys.modules[name], "__spec__", None) if name in sys.modules else find_spec(name)
+    folders = getattr(_spec(parent), "submodule_search_locations", None)
+    return PathFinder.find_spec(last, list(folders)) if folders else None
 
 
-def _without_docstrings(tree: ast.AST) -> str:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.FunctionDef | ast.ClassDef) and ast.get_docstring(node) is not None:
-            node.body = node.body[1:]
-    return ast.unparse(tree)
+@cache
+def _read_module(source: bytes, *, as_tree: bool) -> tuple[str, list[ast.AST]]:
+    """Its digest, and the nodes that are import statements or the names of files."""
+    if as_tree:
+        # A compiled module, or one with a syntax error that is never imported, counts by its bytes.
+        with suppress(SyntaxError, ValueError):
+            tree = ast.parse(source)
+            for node in ast.walk(tree):
+                if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+                    del node.body[0]
+            return digest_of(ast.unparse(tree)), list(filter(_leads_elsewhere, ast.walk(tree)))
+    statements: list[ast.AST] = []
+    for statement in _IMPORT_STATEMENT.findall(source):
+        with suppress(SyntaxError, ValueError):
+            statements += filter(_leads_elsewhere, ast.parse(statement).body)
+    return hashlib.sha256(source).hexdigest(), statements
 
 
-def _names_read(function: FunctionType, is_users: Callable[[str], bool]) -> Iterator[Any]:
-    """The values of the outer names that a function reads, also those behind a module, as in `blocks.Residual`."""
-    scope = function.__globals__ | _closure(function)
-    nodes = list(ast.walk(tree)) if (tree := _syntax_tree(function)) else []
+def _leads_elsewhere(node: ast.AST) -> bool:
+    is_file_name = isinstance(node, ast.Constant) and str(node.value).endswith(_OPENED_UNSEEN)
+    return is_file_name or isinstance(node, ast.Import | ast.ImportFrom)
+
+
+def _imported_names(nodes: list[ast.AST], package: str) -> Iterator[str]:
+    """All that may be modules: in `from a import b`, both `a` and `a.b`."""
     for node in nodes:
-        if isinstance(node, ast.Import | ast.ImportFrom):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
             with suppress(ImportError):
-                exec(ast.unparse(node), scope)
-
-    def value_of(node: ast.AST) -> Any:
-        if isinstance(node, ast.Attribute) and isinstance(owner := value_of(node.value), ModuleType):
-            return vars(owner).get(node.attr) if is_users(owner.__name__) else None
-        return scope.get(node.id) if isinstance(node, ast.Name) and not node.id.startswith("__") else None
-
-    values = map(value_of, nodes) if nodes else map(scope.get, function.__code__.co_names)
-    return (value for value in values if value is not None)
+                origin = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (origin, *(f"{origin}.{alias.name}" for alias in node.names))
 
 
-def _closure(function: Any) -> dict[str, Any]:
-    values = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # The cell is still empty.
-            values[name] = cell.cell_contents
-    return values
+def _without_a_file(value: Any, modules: list[str], seen: set[int]) -> Iterator[str]:
+    """Describe code from a notebook or a prompt by its bytecode, and by the values of the variables that it names.
+
+    The modules that it uses are added to `modules`.
+    """
+    inner: list[Any] = []
+    value = inspect.unwrap(getattr(value, "fget", value))
+    if isinstance(value, CodeType):
+        yield repr([value.co_code, value.co_names])
+        variables = vars(sys.modules["__main__"])
+        names = [each.argval for each in dis.get_instructions(value) if each.opname == "LOAD_GLOBAL"]
+        inner = [*value.co_consts, *(variables[name] for name in names if name in variables)]
+    elif isinstance(value, ModuleType):
+        modules.append(value.__name__)
+    elif isinstance(value, type | FunctionType) and (value.__module__ != "__main__" or id(value) in seen):
+        modules.append(value.__module__ or "builtins")
+        yield value.__qualname__
+    elif isinstance(value, FunctionType):
+        seen.add(id(value))
+        inner = [value.__code__, value.__defaults__, value.__kwdefaults__]
+    elif isinstance(value, type):
+        seen.add(id(value))
+        inner = [*value.__bases__, *(item for name, item in vars(value).items() if callable(item) or name[:2] != "__")]
+    elif isinstance(value, dict | list | tuple | set | frozenset):
+        items = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+        inner = list(value.items() if isinstance(value, dict) else items)
+    else:
+        content = value.tolist() if hasattr(value, "tolist") else [value, getattr(value, "__dict__", None)]
+        yield re.sub(r" at 0x\w+", "", repr(content))
+        inner = [type(value)]
+    for each in inner:
+        yield from _without_a_file(each, modules, seen)
+
+
+CodeWalk = object  # Until store/compat.py is gone.

@@ -1,23 +1,30 @@
-"""Files that survive a kill: atomic writes, locks, versioned JSON and content digests."""
+"""Files that survive a kill: atomic writes, locks, versioned JSON, digests and memos."""
 
 import hashlib
 import json
 import os
-import re
 import sys
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
 from rst.errors import RstError
 
+T = TypeVar("T")
+PARTIAL_FILES = ".*.*.partial"
+"""The names that `atomic_path` gives its temporary files."""
+
 
 def default_cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rst"
+
+
+def cache_folder(cache_dir: str | os.PathLike[str] | None) -> Path:
+    return default_cache_dir() if cache_dir is None else Path(cache_dir).expanduser()
 
 
 @contextmanager
@@ -42,7 +49,7 @@ def atomic_path(target: Path) -> Iterator[Path]:
 
 def remove_partial_files(folder: Path) -> None:
     """Delete what killed writers left in `folder`. The caller holds the folder's lock."""
-    for leftover in folder.glob(".*.partial"):
+    for leftover in folder.glob(PARTIAL_FILES):
         with suppress(OSError):
             leftover.unlink()
 
@@ -106,6 +113,41 @@ def locked(path: Path, what: str) -> Iterator[None]:
         lock.release()
 
 
+def make_once(load: Callable[[], T | None], make: Callable[[], T], lock: AbstractContextManager[Any]) -> tuple[T, bool]:
+    """The one way in which stored work is reused: look, lock, look again, make. Also returns whether it was made now.
+
+    `load` returns None unless the work is complete. Finished work is found without the lock, so it may be read-only.
+    """
+    if (found := load()) is not None:
+        return found, False
+    with lock:
+        # Another job may have made it while this one waited.
+        if (found := load()) is not None:
+            return found, False
+        return make(), True
+
+
+def refuse_foreign_folder(folder: Path, names: Iterable[str], marks: Iterable[str]) -> None:
+    """Refuse a folder in which we would replace or delete someone else's files.
+
+    Args:
+        folder: It need not exist, and may hold other files, such as a job's log.
+        names: Patterns for all that we write or delete there.
+        marks: Our JSON files, any of which shows that the folder's files of those names are ours.
+    """
+    clashes = sorted({file.name for name in names for file in folder.glob(name) if file.lstat().st_size})
+    for mark in marks:
+        with suppress(OSError, ValueError, TypeError):
+            content = json.loads((folder / mark).read_text(encoding="utf-8-sig"))
+            if "format" in content and ("settings" in content or "inputs" in content):
+                return
+    if clashes:
+        raise RstError(
+            f"{folder} is not a folder of rst's, and its {', '.join(clashes)} would be replaced. "
+            "Choose another run_dir, or move those files."
+        )
+
+
 def is_read_only(folder: Path) -> bool:
     """For a folder that does not exist yet, its nearest existing parent decides."""
     return not os.access(next(filter(Path.exists, [folder, *folder.absolute().parents])), os.W_OK)
@@ -116,20 +158,38 @@ def digest_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def file_digest(path: Path, cache_dir: Path) -> str:
-    """A digest of the file's content, remembered by path, size and time so that a large file is read once."""
-    stat = path.stat()
-    memo = cache_dir / "digests" / f"{digest_of([str(path.resolve()), stat.st_size, stat.st_mtime_ns])}.json"
-    # The memo only saves time, so one that cannot be read or written is no error.
-    with suppress(RstError):
-        remembered = str(read_json(memo, newest_format=1).get("digest"))
-        if re.fullmatch("[0-9a-f]{16}", remembered):
-            return remembered
+def content_digest(path: Path) -> str:
     content = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 22):
             content.update(block)
-    digest = content.hexdigest()[:16]
+    return content.hexdigest()[:16]
+
+
+def file_digest(path: Path, cache_dir: Path) -> str:
+    """A digest of the file's content, remembered by path, size and time so that a large file is read once."""
+    return remembered(memo_path(cache_dir, "file", file_stamp(path)), lambda: content_digest(path))
+
+
+def file_stamp(path: Path) -> tuple[str, int, int]:
+    """Changes when the file does, and costs no reading."""
+    status = path.stat()
+    return str(path.resolve()), status.st_size, status.st_mtime_ns
+
+
+def memo_path(cache_dir: Path, *key: Any) -> Path:
+    """Where the cache keeps a small result that costs a pass over large files."""
+    return cache_dir / "digests" / f"{digest_of([1, *key])}.json"
+
+
+def remembered(memo: Path | None, compute: Callable[[], T]) -> T:
+    """The JSON value in `memo`, computed and stored first if it is not there."""
+    if memo is None:
+        return compute()
+    # A memo only saves time, so one that cannot be read or written is no error.
+    with suppress(RstError, KeyError):
+        return read_json(memo, newest_format=1)["value"]
+    value = compute()
     with suppress(RstError):
-        write_json(memo, {"format": 1, "digest": digest})
-    return digest
+        write_json(memo, {"format": 1, "value": value})
+    return value

@@ -24,11 +24,12 @@ from rst._runtime.storage import (
     file_digest,
     is_read_only,
     locked,
+    make_once,
+    memo_path,
     read_json,
     remove_partial_files,
     write_json,
 )
-from rst.data.memo import memo_path
 from rst.data.readers.base import Options
 from rst.data.readers.listing import Snapshot
 from rst.errors import RstError
@@ -109,18 +110,21 @@ def cached(
         write_json(place / ENTRY_FILE, entry | {"digests": digests})
         return load_entry(place)
 
-    with suppress(*READ_ERRORS):
-        return load_entry(folder)
-    try:
-        if is_read_only(folder):
-            options.log.info(f"{cache_dir} is read-only, so what it lacks is converted anew at every start.")
-            # The mapping outlives the file.
-            with TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
-                return make_entry(Path(temporary))
-        with locked(folder / "lock", f"a copy of {source} that can be mapped"):
-            with suppress(*READ_ERRORS):
-                return load_entry(folder)
+    def look() -> T | None:
+        with suppress(*READ_ERRORS):
+            return load_entry(folder)
+        return None
+
+    def convert() -> T:
+        if not is_read_only(folder):
             return make_entry(folder)
+        options.log.info(f"{cache_dir} is read-only, so what it lacks is converted anew at every start.")
+        # The mapping outlives the file.
+        with TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+            return make_entry(Path(temporary))
+
+    try:
+        return make_once(look, convert, locked(folder / "lock", f"a copy of {source} that can be mapped"))[0]
     except OSError as error:
         raise RstError(f"Cannot write {folder}: {error.strerror}. Make room, or set cache_dir.") from error
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rst import __version__
-from rst._runtime.storage import digest_of, write_bytes, write_json
+from rst._runtime.storage import digest_of, refuse_foreign_folder, write_bytes, write_json
 from rst._runtime.tracking import wandb_run
 from rst.config._schema import flatten, validate
 from rst.errors import RstError
@@ -30,6 +30,9 @@ def run_experiment(values: dict[str, Any], *, in_sweep: bool = False) -> tuple[P
     # Jobs of one sweep share a run_dir, and would overwrite each other.
     if in_sweep or settings.run_dir is None:
         folder /= run_name
+    name = settings.name
+    summary = f"{name}_summary.json"
+    refuse_foreign_folder(folder, (f"{name}.png", f"{name}.pdf", f"{name}_*.csv", summary), marks=[summary])
     result = experiment(settings)
     _save(folder, identity, result)
     if settings.logger.name == "wandb":
@@ -61,11 +64,12 @@ def _save(folder: Path, identity: dict[str, Any], result: Result) -> None:
         text = io.StringIO()
         csv.writer(text).writerows([table.columns, *table.rows])
         files[f"{name}_{title}.csv"] = text.getvalue().encode()
-    for file, content in files.items():
-        write_bytes(folder / file, content)
     versions = {"rst": __version__} | {package: version(package) for package in ("numpy", "scipy", "cvxpy")}
     summary = {"format": FORMAT, "settings": identity, "results": result.summary, "files": list(files)}
+    # The summary goes first, since it marks the other files as ours.
     write_json(folder / f"{name}_summary.json", summary | {"versions": versions})
+    for file, content in files.items():
+        write_bytes(folder / file, content)
 
 
 def _log(folder: Path, run_name: str, settings: Settings, identity: dict[str, Any], result: Result) -> None:

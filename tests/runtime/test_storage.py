@@ -7,7 +7,8 @@ import time
 import pytest
 from filelock import FileLock
 
-from rst._runtime.storage import file_digest, is_read_only, locked
+from rst._runtime.storage import file_digest, is_read_only, locked, refuse_foreign_folder
+from rst.errors import RstError
 
 
 @pytest.fixture
@@ -60,3 +61,16 @@ def test_a_damaged_memo_is_made_again(tmp_path, damage):
 def test_a_digest_needs_no_writable_cache(tmp_path):
     (file := tmp_path / "data").write_bytes(b"pixels")
     assert file_digest(file, cache_dir=file) == hashlib.sha256(b"pixels").hexdigest()[:16]
+
+
+def test_a_folder_is_refused_only_if_it_is_not_ours_and_a_name_clashes(tmp_path):
+    names, marks = ["settings.json", "doubts.*"], ["settings.json"]
+    (tmp_path / "job.log").write_text("started")
+    refuse_foreign_folder(tmp_path, names, marks)
+    (tmp_path / "doubts.csv").write_text("mine")
+    for users in ('{"format": 1}', "[1]", "3", "no JSON"):
+        (tmp_path / "settings.json").write_text(users)
+        with pytest.raises(RstError, match=r"doubts\.csv, settings\.json"):
+            refuse_foreign_folder(tmp_path, names, marks)
+    (tmp_path / "settings.json").write_text('{"format": 1, "settings": {}}')
+    refuse_foreign_folder(tmp_path, names, marks)

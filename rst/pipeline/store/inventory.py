@@ -16,7 +16,6 @@ import numpy as np
 
 from rst._runtime.storage import is_read_only
 from rst.data import cache as conversions
-from rst.pipeline.store import compat
 from rst.pipeline.store.record import INPUTS_FILE
 from rst.pipeline.store.run_folder import CHECKPOINT_FILE, MADE_FOR_FILE, TEACHER_FILE, read_record
 
@@ -25,7 +24,7 @@ _HALF_WRITTEN = "a half-written file"
 _PARTIAL_FILES = ".*.partial"
 _KEY = r"[0-9a-f]{16}(-[0-9a-f]{6})?"
 # A job writes these before it has any result to save.
-_BOOKKEEPING = {".lock", INPUTS_FILE, MADE_FOR_FILE, compat.CODE_FILE_OF_0_2, "metrics.csv"}
+_BOOKKEEPING = {".lock", INPUTS_FILE, MADE_FOR_FILE, "code.json", "metrics.csv"}
 
 
 @dataclass(frozen=True)

@@ -1,35 +1,40 @@
 """The record of inputs: the user's code and files that stored work depends on, besides its settings and images.
 
-The record lies beside the work in `inputs.json`, and is no part of the work's key, so that what older releases stored
-under that key is still found. Work is reused only if every input in its record is unchanged.
+The record lies beside the work in `inputs.json`. It is no part of the work's key, since some inputs are known only once
+the work has read them. Work is reused only if every input in its record is unchanged.
 """
 
 import glob
+import itertools
+import json
+import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rst._runtime.fingerprints import fingerprint
-from rst._runtime.storage import digest_of, file_digest, write_json
-from rst._runtime.targets import locate
+from rst._runtime.dependencies import Dependencies, hub_commit
+from rst._runtime.storage import check_format, digest_of, file_digest, write_json
 from rst.errors import RstError
-from rst.pipeline.store import compat
-from rst.pipeline.store.run_folder import read_record
+from rst.pipeline.store.run_folder import CHECKPOINT_FILE, MADE_FOR_FILE, MODEL_FILE, SETTINGS_FILE
 
 INPUTS_FILE = "inputs.json"
 InputRecord = dict[str, str]
-"""From an input's name, such as "the code of my_package.Network", to its digest."""
+"""From an input's name, such as "the code of my_package.Network", to its digest. That is empty while it is unknown."""
 
-_CODE = "the code of "
-_DATA = "the data's "
+_FORMAT = 2
+# Each input's name begins with its kind.
+_CODE, _OPENED, _FILE, _FOLDER = "the code of ", "your code's file ", "the file ", "the folder "
+_DATA, _HUB = "the data's ", "the hub's commit of "
+_CHANGED_MEANWHILE = "changed during the work"
 _KEYS_THAT_NAME_CODE = ("_target_", "target", "augment", "select")
 # A larger folder goes by its files' sizes and times, since reading them all would delay every start.
 _MOST_FILES_READ = 200
+_SECONDS_BETWEEN_WRITES = 5
 
 
 def record_inputs(settings: Mapping[str, Any], cache: Path, **data: Any) -> InputRecord:
-    """The record for these settings, which may be nested or have dotted keys.
+    """The inputs that are known before the work starts. `settings` may be nested or have dotted keys.
 
     `data` are facts about the data that its digest leaves out, such as `class_names`.
     """
@@ -38,37 +43,92 @@ def record_inputs(settings: Mapping[str, Any], cache: Path, **data: Any) -> Inpu
         if keys[-1] in _KEYS_THAT_NAME_CODE and ("." in text or ":" in text):
             # Whoever builds the component reports a wrong import path, with its key.
             with suppress(RstError):
-                record[_CODE + text] = fingerprint(locate("", text))
+                code = Dependencies(text)
+                record[_CODE + text] = code.fingerprint
+                record |= {f"the version of {package}": version for package, version in code.versions().items()}
         elif "arguments" in keys or (keys[-1] == "backbone" and text.startswith("local-dir:")):
             record |= _record_path(text.removeprefix("local-dir:"), cache)
+        elif keys[-1] == "backbone":
+            record[_HUB + text] = hub_commit(text)
     return record
 
 
 def code_in(record: InputRecord) -> dict[str, str]:
     """From each import path in the record to its fingerprint."""
-    return {name.removeprefix(_CODE): digest for name, digest in record.items() if name.startswith(_CODE)}
+    return _entries(record, _CODE)
 
 
 def stored_inputs(folder: Path) -> InputRecord | None:
-    return (read_record(folder / INPUTS_FILE) or {}).get("inputs")
+    """The record of the work in `folder`, with the files that it opened. An older release's counts as none."""
+    version, inputs = _read(folder)
+    return inputs if version == _FORMAT else None
 
 
-def write_inputs(folder: Path, record: InputRecord) -> None:
-    """A resume keeps the first record: a file that has appeared since then is more likely an output of the work."""
-    if stored_inputs(folder) is None:
-        write_json(folder / INPUTS_FILE, {"format": 1, "inputs": record})
+def write_inputs(folder: Path, record: InputRecord, *, is_finished: bool = True) -> None:
+    """Store the record, or add to the stored one what the work has read since."""
+    version, stored = _read(folder)
+    # A resume keeps the first record: a file that has appeared since then is more likely an output of the work.
+    inputs = dict(stored if version == _FORMAT else record)
+    found = {_HUB + backbone: hub_commit(backbone) for backbone in _entries(record, _HUB)}
+    for code in map(Dependencies, code_in(record)):
+        found |= {_OPENED + name: digest for name, digest in code.files_read().items()}
+    for name, digest in found.items():
+        if digest:
+            inputs[name] = digest if inputs.get(name) in (None, "", digest) else _CHANGED_MEANWHILE
+        elif is_finished and name.startswith(_OPENED):
+            # The file has changed since the code last read it, so what the work has used is not known.
+            inputs.setdefault(name, _CHANGED_MEANWHILE)
+    if (version, stored) != (_FORMAT, inputs):
+        write_json(folder / INPUTS_FILE, {"format": _FORMAT, "inputs": inputs})
+
+
+@contextmanager
+def recording_inputs(folder: Path, record: InputRecord) -> Iterator[None]:
+    """Keep the stored record up to date while the block does the work, so that it is right even after a kill."""
+    has_ended = threading.Event()
+
+    def keep_writing() -> None:
+        while not has_ended.wait(_SECONDS_BETWEEN_WRITES):
+            with suppress(RstError):
+                write_inputs(folder, record, is_finished=False)
+
+    writer = threading.Thread(target=keep_writing, daemon=True)
+    writer.start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        writer.join()
+        # A failure to write must not hide the error that ended the work.
+        with suppress(RstError):
+            write_inputs(folder, record)
 
 
 def changed_inputs(folder: Path, record: InputRecord) -> list[str]:
-    """The names of the inputs that differ from those with which the work in `folder` was made."""
-    if (stored := stored_inputs(folder)) is None:
-        return [_CODE + path for path in compat.code_edited_since_0_2(folder, code_in(record))]
-    return [name for name, digest in record.items() if stored.get(name, digest) != digest]
+    """The names of the inputs for which the work in `folder` cannot be reused: they differ, or it has no record."""
+    version, stored = _read(folder)
+    changed = [name for name, digest in record.items() if digest and stored.get(name) not in (None, "", digest)]
+    if version != _FORMAT:
+        has_work = any((folder / name).exists() for name in (SETTINGS_FILE, MADE_FOR_FILE, MODEL_FILE, CHECKPOINT_FILE))
+        unrecorded = [name for name in record if name not in stored and name.startswith((_CODE, _FILE, _FOLDER))]
+        return changed + unrecorded if has_work else changed
+    codes = list(map(Dependencies, code_in(record)))
+    for name, digest in _entries(stored, _OPENED).items():
+        # Work that builds on this work depends on its files too, though it may never open them.
+        if codes and digest not in [code.adopt_file(name) for code in codes]:
+            changed.append(_OPENED + name)
+    return changed
+
+
+def edited_code(folder: Path, record: InputRecord) -> list[str]:
+    """The import paths whose code is known to have changed since the work in `folder` was made."""
+    stored = code_in(stored_inputs(folder) or {})
+    return [path for path, digest in code_in(record).items() if stored.get(path, digest) != digest]
 
 
 def require_same_inputs(folder: Path, record: InputRecord) -> None:
     if changed := changed_inputs(folder, record):
-        raise RstError(f"{_describe_change(folder, changed)}. Choose another run_dir. {_remedy(folder)}.")
+        raise RstError(f"{_describe_change(folder, changed)}. Choose another run_dir.")
 
 
 def folder_for_inputs(folder: Path, record: InputRecord, say: Callable[[str], None]) -> Path:
@@ -77,31 +137,36 @@ def folder_for_inputs(folder: Path, record: InputRecord, say: Callable[[str], No
     matching = [each for each in (*siblings, folder) if not changed_inputs(each, record)]
     if matching:
         return next((each for each in matching if stored_inputs(each) is not None), matching[0])
-    beside = folder.with_name(f"{folder.name}-{digest_of(record)[:6]}")
-    change = _describe_change(folder, changed_inputs(folder, record))
-    say(f"{change}, so the work is done again in {beside}. {_remedy(folder)} and that new folder.")
+    # Two folders have the same `record` if they differ only in a file that the work opened.
+    names = (folder.with_name(f"{folder.name}-{digest_of([record, number])[:6]}") for number in itertools.count())
+    beside = next(each for each in names if each not in siblings)
+    say(f"{_describe_change(folder, changed_inputs(folder, record))}, so the work is done again in {beside}.")
     return beside
 
 
-def unrecorded_inputs(folder: Path, record: InputRecord) -> str | None:
-    """A sentence, if finished work has no record of some code or file that it depends on."""
-    names = [name for name in record if not name.startswith(_DATA)]
-    if not names or stored_inputs(folder) is not None:
-        return None
-    return (
-        f"{folder} has no {INPUTS_FILE}, so a change to {' or '.join(names)} since it was made may go unnoticed. "
-        "Delete that folder to have it made again."
-    )
+def unrecorded_inputs(folder: Path, record: InputRecord) -> None:
+    """Work without a record is no longer reused, so there is nothing to warn of."""
+
+
+def _read(folder: Path) -> tuple[int | None, InputRecord]:
+    """The format and the content of inputs.json. The fingerprints of format 1 cannot be compared with today's."""
+    try:
+        content = json.loads((folder / INPUTS_FILE).read_bytes())
+        version, inputs = content["format"], dict(content["inputs"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None, {}
+    check_format(folder / INPUTS_FILE, version, _FORMAT)
+    return version, {name: each for name, each in inputs.items() if version == _FORMAT or not name.startswith(_CODE)}
+
+
+def _entries(record: InputRecord, kind: str) -> dict[str, str]:
+    return {name.removeprefix(kind): digest for name, digest in record.items() if name.startswith(kind)}
 
 
 def _describe_change(folder: Path, changed: list[str]) -> str:
-    names = " and ".join(changed)
-    return f"{names[0].upper()}{names[1:]} {'has' if len(changed) == 1 else 'have'} changed since {folder} was made"
-
-
-def _remedy(folder: Path) -> str:
-    file = INPUTS_FILE if (folder / INPUTS_FILE).exists() else compat.CODE_FILE_OF_0_2
-    return f"If the change affects no result, delete {folder / file}"
+    names = " and ".join(changed[:3] + [f"{len(changed) - 3} more"] * (len(changed) > 3))
+    verb = "may have" if stored_inputs(folder) is None else "has" if len(changed) == 1 else "have"
+    return f"{names[0].upper()}{names[1:]} {verb} changed since {folder} was made"
 
 
 def _texts(keys: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], str]]:
@@ -121,12 +186,12 @@ def _record_path(text: str, cache: Path) -> InputRecord:
     with suppress(OSError, RuntimeError, ValueError):
         path = Path(text).expanduser()
         if path.is_file():
-            return {f"the file {text}": file_digest(path, cache)}
+            return {_FILE + text: file_digest(path, cache)}
         if path.is_dir() and not Path.cwd().is_relative_to(path.resolve()):
             files = sorted(file for file in path.rglob("[!.]*") if file.is_file())
             if len(files) <= _MOST_FILES_READ:
                 contents: list[Any] = [file_digest(file, cache) for file in files]
             else:
                 contents = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)]
-            return {f"the folder {text}": digest_of([[str(file.relative_to(path)) for file in files], contents])}
+            return {_FOLDER + text: digest_of([[str(file.relative_to(path)) for file in files], contents])}
     return {}
