@@ -67,6 +67,12 @@ class BatchAugmentation:
         return batch._replace(images=batch.images.contiguous(memory_format=torch.channels_last))
 
 
+def suits_mirroring(images: ImageSet) -> bool:
+    """What `data.flip=auto` decides. Mirroring suits photographs, but MNIST's and SVHN's layouts mostly hold digits."""
+    [source] = images.source_names(np.arange(min(1, len(images)))) or [""]
+    return images.image_shape != (28, 28, 1) and not source.lower().endswith(".mat")
+
+
 def checked_augmentations(
     entries: Sequence[str | Augment], labelled: ImageSet, key: str = "data.augment"
 ) -> tuple[Augment, ...]:

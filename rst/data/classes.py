@@ -70,8 +70,7 @@ def with_training_classes(train: ImageSet, test: ImageSet, source: Path, log: Re
     labels, ours, theirs = test.labels, train.class_names, test.class_names
     assert labels is not None
     if ours and theirs:
-        by_spelling = {_class_key(name): name for name in ours}
-        theirs = tuple(name if name in ours else by_spelling.get(_class_key(name), name) for name in theirs)
+        theirs = _spelled_as(theirs, ours)
         if unknown := [name for name in theirs if name not in ours]:
             raise RstError(
                 f"{source} has the class {unknown[0]!r}, which is not among the {train.num_classes} classes of the "
@@ -94,25 +93,78 @@ def with_training_classes(train: ImageSet, test: ImageSet, source: Path, log: Re
 
 
 def with_classes_of_model(
-    test: ImageSet, outputs: int, class_names: Sequence[str] | None = None
+    test: ImageSet, outputs: int, class_names: Sequence[str] | None = None, first_label: int | None = None
 ) -> tuple[ImageSet, list[str]]:
-    """A test set that lacks some of a model's classes, numbered as the model's outputs are; and warnings.
+    """A test set, numbered as a model's outputs are; and a line for the user if it lacks some of their classes.
 
-    Class folders are numbered without gaps, so a missing one shifts those after it. Their true numbers follow from
-    the model's `class_names`, or else from folders that are named by number. Any other test set stays as it is.
+    A test set numbers the classes that it has in sorted order, so a missing or renamed one shifts the others. Their
+    true numbers follow from the model's `class_names`, or from names that are numbers. Where only one of the two has
+    names, the test set stays as it is.
     """
-    own, names = test.class_names, list(class_names or map(str, range(outputs)))
-    if not own or test.labels is None or not len(own) < outputs == len(names):
+    if not test.class_names or test.labels is None:
         return test, []
-    own = own if class_names else tuple(map(without_leading_zeros, own))
-    if not set(own) <= set(names):
+    numbers = output_numbers(test.class_names, outputs, class_names, first_label)
+    if numbers is None:
         return test, []
-    rule = "name" if class_names else "taking each name for a number, counted from 0"
-    warning = (
-        f"The test set has {len(own):,} of the model's {outputs:,} classes, which are matched by {rule}. "
-        f"It lacks {listed([name for name in names if name not in own])}."
+    names = list(class_names or map(str, range(outputs)))
+    if len(numbers) == outputs and not class_names:
+        names = [test.class_names[row] for row in np.argsort(numbers)]
+    lacking = [name for number, name in enumerate(names) if number not in numbers]
+    line = f"The test set has {len(numbers):,} of the model's {outputs:,} classes. It lacks {listed(lacking)}."
+    return test._relabelled(np.array(numbers)[test.labels], names, outputs), [line] if lacking else []
+
+
+def output_numbers(
+    names: Sequence[str], outputs: int, model_names: Sequence[str] | None, first_label: int | None = None
+) -> list[int] | None:
+    """For each of these classes, the model's output for it; or None if neither names nor numbers can tell.
+
+    Raises if the model has no output for one of them.
+    """
+    if model_names:
+        spelled = _spelled_as(names, model_names)
+        if not (unknown := [name for name in spelled if name not in model_names]):
+            return list(map({name: number for number, name in enumerate(model_names)}.__getitem__, spelled))
+    is_numbered = all(map(str.isdecimal, names))
+    is_model_numbered = list(model_names or ()) in ([], list(map(str, range(outputs))))
+    if is_numbered and (is_model_numbered or not any(map(str.isdecimal, model_names or ()))):
+        numbers = list(map(int, names))
+        # Counted from 0, no class can have the number `outputs`.
+        first = 0 if min(numbers) == 0 else 1 if max(numbers) == outputs and not model_names else first_label
+        if first is None and max(numbers) <= outputs:
+            raise _may_count_from_one("The test set", min(numbers), max(numbers))
+        if max(numbers) - (first or 0) < outputs:
+            return [number - (first or 0) for number in numbers]
+    if not model_names or (is_model_numbered and not is_numbered and len(names) == outputs):
+        return None
+    raise RstError(
+        f"The model has no class called {listed([repr(name) for name in unknown])}. "
+        f"Name the classes as in its training: {listed(model_names, 20)}."
     )
-    return test._relabelled(renumbered(test.labels, own, names), names, outputs), [warning]
+
+
+def counted_from_one(images: ImageSet, source: Path) -> ImageSet:
+    """For `data.first_label=1`. Classes that have names are numbered by those, and stay as they are."""
+    assert images.labels is not None
+    if images.class_names:
+        return images
+    if images.labels.min() == 0:
+        raise RstError(f"{source} has the label 0, so its labels do not count from 1: leave data.first_label out.")
+    return images._relabelled(images.labels - 1, None, images.num_classes - 1)
+
+
+def check_first_label(splits: Sequence[ImageSet], source: Path) -> None:
+    """Refuse labels that are bare numbers, of which none is 0."""
+    lowest = min(int(split.labels.min()) for split in splits if split.labels is not None)
+    if lowest and not splits[0].class_names:
+        raise _may_count_from_one(source, lowest, splits[0].num_classes - 1)
+
+
+def _may_count_from_one(source: object, lowest: int, highest: int) -> RstError:
+    return RstError(
+        f"{source} has labels from {lowest} to {highest}, and none is 0. Set data.first_label=1 if they count from 1, "
+        "or data.first_label=0 if class 0 has no images."
+    )
 
 
 def check_classes(train: ImageSet, test: ImageSet, source: Path, log: ReadLog) -> None:
@@ -136,9 +188,15 @@ def check_classes(train: ImageSet, test: ImageSet, source: Path, log: ReadLog) -
     if len(untrained := np.setdiff1d(tested, trained)):
         log.warn(f"{source} has images of classes that have no training images: {named(untrained)}.")
     if len(empty := np.setdiff1d(np.arange(train.num_classes), np.union1d(trained, tested))):
-        log.warn(f"Of the {train.num_classes:,} classes, these have no images: {named(empty)}. Labels count from 0.")
+        log.warn(f"Of the {train.num_classes:,} classes, these have no images: {named(empty)}.")
     if len(untested := np.setdiff1d(trained, tested)):
         log.info(f"The test split has no images of these classes: {named(untested)}.")
+
+
+def _spelled_as(names: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
+    """The names, each in the spelling of the known name from which it differs only in case or leading zeros."""
+    by_spelling = {_class_key(name): name for name in known}
+    return tuple(name if name in known else by_spelling.get(_class_key(name), name) for name in names)
 
 
 def _class_key(name: str) -> str:

@@ -7,7 +7,7 @@ loader's position, and this way there is none to restore; rst's own epochs are s
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from pytorch_lightning import LightningDataModule
 
 from rst._runtime.world import World
 from rst.config import Schedule
-from rst.data.augment import Augment, BatchAugmentation, checked_augmentations
+from rst.data.augment import Augment, BatchAugmentation, checked_augmentations, suits_mirroring
 from rst.data.batch import Batch
 from rst.data.batches import MixedBatches, Pool, plain_batches, steps_per_epoch
 from rst.data.image_set import ImageSet
@@ -49,7 +49,7 @@ class ImageDataModule(LightningDataModule):
         schedule: Sets the batch size, the pool's fraction of a batch, and the number of steps.
         test: Images for `Trainer.test` and `Trainer.validate`. Training never reads them.
         crop_padding: The random crop's padding, in pixels. 0 turns the crop off.
-        flip: Mirror half of the images.
+        flip: Mirror half of the images. "auto" does, unless they have the layout of MNIST or of SVHN.
         augment: What follows crop and flip, in order: names such as "cutout", import paths, or functions that take a
             `Batch` and a seed and return a `Batch`.
         seed: Decides the order of the images and their augmentation.
@@ -70,7 +70,7 @@ class ImageDataModule(LightningDataModule):
         schedule: Schedule,
         test: ImageSet | None = None,
         crop_padding: int = 4,
-        flip: bool = True,
+        flip: bool | Literal["auto"] = "auto",
         augment: Sequence[str | Augment] = (),
         seed: int = 0,
     ) -> None:
@@ -78,6 +78,7 @@ class ImageDataModule(LightningDataModule):
         if isinstance(labelled, torch.utils.data.Dataset) and not isinstance(labelled, ImageSet):
             raise RstError("ImageDataModule takes ImageSets: convert yours with ImageSet.from_dataset(dataset).")
         self.labelled, self.pool, self.test, self.schedule, self.seed = labelled, pool, test, schedule, seed
+        flip = suits_mirroring(labelled) if flip == "auto" else flip
         self.augmentation = BatchAugmentation(crop_padding, flip, checked_augmentations(augment, labelled))
         self.steps_per_epoch = steps_per_epoch(schedule, len(labelled))
         self.steps = schedule.epochs * self.steps_per_epoch

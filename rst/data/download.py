@@ -13,7 +13,7 @@ from requests.adapters import HTTPAdapter, Retry
 from tqdm import tqdm
 
 from rst._runtime.storage import locked, remove_partial_files
-from rst.data.readers.base import placeholder_kind
+from rst.data.bad_files import placeholder_kind
 from rst.errors import RstError
 
 CONNECT_SECONDS = 4.0

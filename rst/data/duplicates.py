@@ -1,11 +1,16 @@
-"""Finding copies of test images that were mirrored, shifted, rescaled, brightened or compressed.
+"""Finding copies of some reference images, even if they were mirrored, shifted, rescaled, brightened or compressed.
 
 Two images are compared by the cosine between their patterns: the low spatial frequencies of their grey middles, with
-the lowest ones damped, since unrelated photographs share those. A coarse pattern picks a few candidates among the test
-images, and a finer one is then aligned with each candidate over a grid of shifts, scales and the mirror image.
+the lowest ones damped, since unrelated photographs share those. A coarse pattern picks a few candidates among the
+reference images, and a finer one is then aligned with each candidate over a grid of shifts, scales and the mirror image.
+
+A high cosine alone does not make a copy, because different digits or scans look alike too. So a copy must also be far
+closer to its original than to the other images around it, as in Lowe's ratio test.
 """
 
 from collections.abc import Iterator
+from math import prod
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,36 +21,45 @@ from torch import Tensor
 from rst.data.image_set import ImageSet
 
 _MIN_SIMILARITY = 0.89
+# Below this side, different images agree in so many of their few pixels that only a far closer match is a copy.
+_SMALL_SIDE, _MIN_SIMILARITY_IF_SMALL = 16, 0.995
+# A copy's distance to its original is at most this fraction of the distance to the images around it.
+_RATIO = 1 / 3
 _CANDIDATES = 8
-_CALIBRATION_IMAGES = 300
-_BLOCK_VALUES = 1 << 23
+# "The images around it" are the reference images and this many of the searched ones. The distance is that to the
+# k-th closest of them, where k grows with their number. So up to k - 1 twins or frames of one scene do not hide a copy.
+_SAMPLE, _FEWEST_AROUND, _MOST_AROUND = 2000, 8, 32
 # Images are first resampled to this side. Shifts are in its pixels, and a pattern leaves a border of 4 of them unread.
 _SIDE, _MIDDLE = 32, 24
+_BLOCK_VALUES = 1 << 23
+_CPU = torch.device("cpu")
 
 
 class Matches(NamedTuple):
-    """For each of N images, its closest test image."""
+    """For each of N images, its closest reference image."""
 
     test_rows: np.ndarray
     similarity: np.ndarray
     """From -1 to 1."""
     is_copy: np.ndarray
     is_certain: np.ndarray
-    """Copies that are so close that unrelated images practically never are."""
 
 
 class _Views:
     """The patterns of an image under every pair of `shifts`, at each of `scales`, from frequencies² cosine waves."""
 
-    def __init__(self, frequencies: int, shifts: tuple[float, ...], scales: tuple[float, ...]) -> None:
+    def __init__(
+        self, frequencies: int, shifts: tuple[float, ...], scales: tuple[float, ...], device: torch.device
+    ) -> None:
         steps, waves = torch.arange(_MIDDLE) + 0.5, torch.arange(frequencies)
         cosines = (torch.pi * waves[:, None] * steps / _MIDDLE).cos()
         centred = torch.tensor(scales)[:, None, None] * (steps - _MIDDLE / 2) + torch.tensor(shifts)[:, None]
         places = (centred + (_SIDE - 1) / 2).clamp(0, _SIDE - 1)
-        self._bases = (cosines @ (1 - (places[..., None] - torch.arange(_SIDE)).abs()).clamp(min=0)).flatten(1, 2)
+        bases = cosines @ (1 - (places[..., None] - torch.arange(_SIDE)).abs()).clamp(min=0)
+        self._bases = bases.flatten(1, 2).to(device)
         self._shape = len(scales), len(shifts), frequencies, len(shifts), frequencies
-        self._weights = (waves[:, None] ** 2 + waves**2).sqrt()
-        self.mirror = (-1.0) ** waves.repeat(frequencies)
+        self._weights = (waves[:, None] ** 2 + waves**2).sqrt().to(device)
+        self.mirror = ((-1.0) ** waves.repeat(frequencies)).to(device)
         """Multiplying a pattern by this gives the pattern of the mirror image."""
 
     def __call__(self, grey: Tensor) -> Tensor:
@@ -54,53 +68,88 @@ class _Views:
         return F.normalize((patterns * self._weights).flatten(4).flatten(1, 3), dim=2, eps=1.0)
 
 
-class DuplicateFinder:
-    """Holds 180 numbers for each test image. It works on the CPU, so every machine finds the same copies."""
+class _Index(NamedTuple):
+    """The patterns of N images as they are."""
 
-    def __init__(self, test: ImageSet) -> None:
-        self._coarse = _Views(6, (-1.5, 0, 1.5), (1.0,))
-        self._fine = _Views(12, (-2, -1, 0, 1, 2), (0.88, 0.94, 1.0, 1.06, 1.13))
-        plain = _Views(6, (0,), (1.0,)), _Views(12, (0,), (1.0,))
-        blocks = [[view(grey)[:, 0] for view in plain] for grey in _grey_blocks(test, np.arange(len(test)))]
-        self._coarse_index, self._fine_index = (torch.cat(each) for each in zip(*blocks, strict=True))
-        self.threshold = max(_MIN_SIMILARITY, 1 - self._distance_between_different(test) / 2)
-        """From this similarity on, an image is a copy. It is higher where different images look alike, as digits do."""
+    coarse: Tensor
+    fine: Tensor
+
+
+class DuplicateFinder:
+    """Holds 180 numbers for each reference image, on `device`. `cache_dir` remembers the hashes of large sets."""
+
+    def __init__(self, reference: ImageSet, device: torch.device = _CPU, cache_dir: Path | None = None) -> None:
+        self._device, self._cache_dir = device, cache_dir
+        self._coarse = _Views(6, (-1.5, 0, 1.5), (1.0,), device)
+        self._fine = _Views(12, (-2, -1, 0, 1, 2), (0.88, 0.94, 1.0, 1.06, 1.13), device)
+        # Exact copies are left out of the index, or they would crowd out the other candidates.
+        hashes = reference._hashes(cache_dir)
+        self._rows = np.sort(np.unique(hashes[:, 0], return_index=True)[1])
+        self._index = self._indexed(reference, self._rows)
+        self._hashes, places = np.unique(hashes, return_index=True)
+        self._row_of_hash = places // hashes.shape[1]
+        self._around: tuple[ImageSet, _Index] | None = None
 
     def match(self, images: ImageSet, rows: np.ndarray) -> Matches:
-        """Compare the images at `rows` (n,) with the test set."""
-        test_rows, similarity = (each[:, 0].numpy() for each in self._ranked(images, rows))
-        return Matches(test_rows, similarity, similarity >= self.threshold, 1 - similarity <= (1 - self.threshold) / 4)
+        """Compare the images at `rows` (n,) with the reference images. No row's result depends on the other rows."""
+        closest, similarity = (each[:, 0] for each in self._ranked(images, rows, self._index, _CANDIDATES))
+        closest = self._rows[closest]
+        hashes = images.subset(rows)._hashes(self._cache_dir)
+        places = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
+        same_as = np.where(self._hashes[places] == hashes, self._row_of_hash[places], -1).max(1)
+        is_copy = same_as >= 0
+        closest[is_copy], similarity[is_copy] = same_as[is_copy], 1
 
-    def _distance_between_different(self, test: ImageSet) -> float:
-        """One minus the similarity that a test image has to its closest other one in only 5% of cases."""
-        rows = np.linspace(0, len(test) - 1, min(len(test), _CALIBRATION_IMAGES)).astype(np.int64)
-        similarity = self._ranked(test, rows)[1]
-        # This leaves out the image itself, and its exact copies within the test set.
-        return 1 - similarity.masked_fill(similarity > 0.9995, 0).amax(1).quantile(0.95).item()
+        least = _MIN_SIMILARITY if min(images.image_shape[:2]) >= _SMALL_SIDE else _MIN_SIMILARITY_IF_SMALL
+        if len(suspects := np.flatnonzero(~is_copy & (similarity >= least))):
+            around = self._images_around(images)
+            count = min(max(len(around.fine) // 20, _FEWEST_AROUND), _MOST_AROUND)
+            others = self._ranked(images, rows[suspects], around, count)[1][:, -1]
+            # The margin keeps rounding errors from deciding among images that all have one pattern.
+            is_copy[suspects] = 1 - similarity[suspects] + 1e-4 < (1 - others) ** 2
+        return Matches(closest, similarity, is_copy, is_copy)
 
-    def _ranked(self, images: ImageSet, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Each image's candidates among the test images and their similarities, both (n, 8), the closest first."""
+    def _images_around(self, images: ImageSet) -> _Index:
+        """The reference images and a sample of `images`, which shows how alike they are where the former are few."""
+        if self._around is None or self._around[0] is not images:
+            rows = np.unique(np.linspace(0, len(images) - 1, _SAMPLE).astype(np.int64))
+            rows = rows[np.unique(images.subset(rows)._hashes(self._cache_dir)[:, 0], return_index=True)[1]]
+            parts = zip(self._index, self._indexed(images, np.sort(rows)), strict=True)
+            self._around = images, _Index(*map(torch.cat, parts))
+        return self._around[1]
+
+    def _indexed(self, images: ImageSet, rows: np.ndarray) -> _Index:
+        plain = _Views(6, (0,), (1.0,), self._device), _Views(12, (0,), (1.0,), self._device)
+        blocks = [[view(grey)[:, 0] for view in plain] for grey in self._grey_blocks(images, rows)]
+        return _Index(*map(torch.cat, zip(*blocks, strict=True)))
+
+    def _ranked(self, images: ImageSet, rows: np.ndarray, index: _Index, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each image's candidates in the index and their similarities, both (n, count), the closest first."""
         candidates, similarities = [], []
-        for grey in _grey_blocks(images, rows):
+        is_even = self._coarse.mirror > 0
+        even, odd = index.coarse[:, is_even].T.contiguous(), index.coarse[:, ~is_even].T.contiguous()
+        # A CPU is quickest while the scores fit in its cache, and a GPU when it gets them all at once.
+        step = max(1, (1 << (17 if self._device.type == "cpu" else 26)) // (5 * len(index.coarse)))
+        for grey in self._grey_blocks(images, rows):
             # The centre and the four corners of the grid of shifts find the same candidates as all nine.
             coarse = self._coarse(grey)[:, ::2]
-            coarse = torch.cat([coarse, coarse * self._coarse.mirror], 1)
-            scores = torch.cat([(some @ self._coarse_index.T).amax(1) for some in coarse.split(2)])
-            closest = scores.topk(min(_CANDIDATES, scores.shape[1])).indices
-            patterns = self._fine_index[closest]
+            # Mirroring changes only the sign of the odd waves' part of a cosine, so one product serves both ways.
+            parts = zip(coarse[..., is_even].split(step), coarse[..., ~is_even].split(step), strict=True)
+            scores = torch.cat([(ours @ even).add_((others @ odd).abs_()).amax(1) for ours, others in parts])
+            closest = scores.topk(min(count, scores.shape[1])).indices
+            patterns = index.fine[closest]
             both_ways = torch.cat([patterns, patterns * self._fine.mirror], 1) @ self._fine(grey).mT
             similarity, order = both_ways.amax(2).unflatten(1, (2, -1)).amax(1).sort(descending=True, stable=True)
             candidates.append(closest.gather(1, order))
             similarities.append(similarity)
-        return torch.cat(candidates), torch.cat(similarities)
+        return torch.cat(candidates).cpu().numpy(), torch.cat(similarities).cpu().numpy()
 
-
-def _grey_blocks(images: ImageSet, rows: np.ndarray) -> Iterator[Tensor]:
-    """Blocks of grey images (n, 32, 32), in grey levels around a mean of 0."""
-    size = min(64, max(1, _BLOCK_VALUES // int(np.prod(images.image_shape))))
-    for first in range(0, len(rows), size):
-        pixels = torch.from_numpy(images.take(rows[first : first + size])).float()
-        grey = (pixels @ torch.full((pixels.shape[3],), 1 / pixels.shape[3]))[:, None]
-        if grey.shape[2:] != (_SIDE, _SIDE):
-            grey = F.interpolate(grey, (_SIDE, _SIDE), mode="bilinear", antialias=True)
-        yield (grey - grey.mean((2, 3), keepdim=True))[:, 0]
+    def _grey_blocks(self, images: ImageSet, rows: np.ndarray) -> Iterator[Tensor]:
+        """Blocks of grey images (n, 32, 32), in grey levels around a mean of 0."""
+        size = min(64 if self._device.type == "cpu" else 1024, max(1, _BLOCK_VALUES // prod(images.image_shape)))
+        for first in range(0, len(rows), size):
+            pixels = torch.from_numpy(images.take(rows[first : first + size])).to(self._device).float()
+            grey = (pixels @ pixels.new_full((pixels.shape[3],), 1 / pixels.shape[3]))[:, None]
+            if grey.shape[2:] != (_SIDE, _SIDE):
+                grey = F.interpolate(grey, (_SIDE, _SIDE), mode="bilinear", antialias=True)
+            yield (grey - grey.mean((2, 3), keepdim=True))[:, 0]

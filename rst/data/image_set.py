@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.utils import data
 
 from rst._runtime.storage import digest_of
 from rst.data.origins import Origins
+from rst.data.preprocessing import Preprocessing
 from rst.data.stores import Labels, Pixels, RandomCrops, integers_digest
 from rst.data.torch_datasets import stack_items
 from rst.errors import RstError
@@ -66,18 +68,24 @@ class ImageSet(data.Dataset[tuple[torch.Tensor, int]]):
 
     @classmethod
     def _from_stores(
-        cls, pixels: Pixels, labels: Labels | None, class_names: Sequence[str] | None, origins: Origins | None = None
+        cls,
+        pixels: Pixels,
+        labels: Labels | None,
+        class_names: Sequence[str] | None,
+        origins: Origins | None = None,
+        preprocessing: Preprocessing | None = None,
     ) -> "ImageSet":
         """For the readers, which have checked their arrays once and must not pass over them again."""
         image_set = cls.__new__(cls)
         image_set._attach(pixels, labels, class_names)
-        image_set._origins = origins
+        image_set._origins, image_set._preprocessing = origins, preprocessing
         return image_set
 
     def _attach(self, pixels: Pixels, labels: Labels | None, class_names: Sequence[str] | None) -> None:
         self._pixels = pixels
         self._rows: np.ndarray | None = None
         self._origins: Origins | None = None
+        self._preprocessing: Preprocessing | None = None
         self._labels = labels
         self._class_names = None if class_names is None else tuple(map(str, class_names))
         in_use = 0 if labels is None else labels.num_classes
@@ -101,6 +109,11 @@ class ImageSet(data.Dataset[tuple[torch.Tensor, int]]):
     def image_shape(self) -> tuple[int, int, int]:
         """(H, W, C)."""
         return self._pixels.image_shape
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        """How an image file becomes an image like these: their shape, their crop and the value that was white."""
+        return self._preprocessing or Preprocessing(self.image_shape)
 
     @property
     def nbytes(self) -> int:
@@ -183,9 +196,10 @@ class ImageSet(data.Dataset[tuple[torch.Tensor, int]]):
         """Whether the images are decoded from their files whenever they are taken."""
         return self._pixels.is_direct
 
-    def _thumbnail_hashes(self) -> np.ndarray | None:
-        hashes = self._pixels.thumbnail_hashes()
-        return hashes if hashes is None or self._rows is None else hashes[self._rows]
+    def _hashes(self, cache_dir: Path | None) -> np.ndarray:
+        """uint64 (N, k), any of which identifies an image. The first is that of its pixels before any resizing."""
+        hashes = self._pixels.hashes(cache_dir)
+        return hashes if self._rows is None else hashes[self._rows]
 
     def _take_crops(self, rows: np.ndarray, crops: RandomCrops | None) -> np.ndarray:
         return self._pixels.take(self._stored_rows(rows), crops)

@@ -11,13 +11,22 @@ import numpy as np
 
 from rst.config._data import Data
 from rst.data import catalogue
+from rst.data.bad_files import file_errors
 from rst.data.catalogue import PUBLISHED
-from rst.data.classes import check_classes, check_published_names, with_published_classes, with_training_classes
+from rst.data.classes import (
+    check_classes,
+    check_first_label,
+    check_published_names,
+    counted_from_one,
+    with_published_classes,
+    with_training_classes,
+)
 from rst.data.image_set import ImageSet, describe_shape
 from rst.data.origins import root_of
+from rst.data.preprocessing import Preprocessing
 from rst.data.read_log import ReadLog
 from rst.data.readers.assemble import assemble
-from rst.data.readers.base import NoLabels, Options, Source, file_errors
+from rst.data.readers.base import NoLabels, Options, Source
 from rst.data.readers.formats import read_sources
 from rst.data.readers.leftovers import not_data
 from rst.data.readers.names import listed
@@ -54,42 +63,55 @@ class _Split(NamedTuple):
 
 def read_dataset(data: Data, cache_dir: Path, log: ReadLog) -> Dataset:
     """Both splits. What was read, and every warning, goes into `log`."""
+    options = _options(data, cache_dir, log)
     with log.collecting_unreadable(data.skip_unreadable):
-        train, test = _read(data, cache_dir, log, "required")
+        train, test = _read(data, options, "required")
     assert train
-    _describe(data.name, {"Training set": train, "Test set": test}, log)
-    if data.flip and data.name == "custom":
-        describe_mirroring(train.images, train.file, log)
+    _describe(data.name, {"Training set": train, "Test set": test}, options)
+    if data.flip == "auto" and data.name == "custom":
+        describe_mirroring(train.images, log)
     return Dataset(train.images, test.images)
 
 
-def read_test_set(data: Data, cache_dir: Path, log: ReadLog) -> ImageSet:
-    """The test split of `read_dataset`, which `data.path` may also name alone. No training image is decoded."""
-    test = None
+def read_test_set(data: Data, cache_dir: Path, log: ReadLog, like: Preprocessing | None = None) -> ImageSet:
+    """The test split of `read_dataset`, which `data.path` may also name alone. No training image is decoded.
+
+    Image files and Parquet get the preprocessing `like`, which is a model's, in place of what the keys say.
+    """
+    test, options = None, _options(data, cache_dir, log)
+    if like:
+        options = replace(options, size=like.image_shape[:2], channels=like.image_shape[2], **like.keys())
+        options = replace(options, convert_parquet=like.convert)
     with log.collecting_unreadable(data.skip_unreadable):
         if data.name != "custom" and data.path:
             # A published set's shape and classes are known, so its training split is needed only if the files differ.
             with suppress(RstError):
-                _, test = _read(data, cache_dir, log, "unread")
-        test = test or _read(data, cache_dir, log, "if present" if data.path else "unread")[1]
-    _describe(data.name, {"Test set": test}, log)
+                _, test = _read(data, options, "unread")
+        test = test or _read(data, options, "if present" if data.path else "unread")[1]
+    _describe(data.name, {"Test set": test}, options)
     return test.images
 
 
-def _read(data: Data, cache_dir: Path, log: ReadLog, need: Need) -> tuple[_Split | None, _Split]:
-    """`need` is for the training split, which settles the images' size and the classes' numbers."""
+def _options(data: Data, cache_dir: Path, log: ReadLog) -> Options:
     size = None if data.image_size is None else (data.image_size, data.image_size)
-    options = Options(cache_dir, log, "data", size, data.channels, data.pixel_max, data.label_column, data.convert)
+    keys = data.model_dump(include={"channels", "pixel_max", "label_column", "convert", "allow_doubtful"})
+    return Options(cache_dir, log, "data", size, **keys)
+
+
+def _read(data: Data, options: Options, need: Need) -> tuple[_Split | None, _Split]:
+    """`need` is for the training split, which settles the images' size and the classes' numbers."""
     with file_errors():
         if data.name == "digits":
             return _digits(data, options)
         place = _locate(data, options, ("train", "test") if need == "required" else ("test",))
-        options = replace(options, root=root_of(data.path or place))
+        options = replace(options, root=root_of(data.path or place), scales={})
         plan = plan_dataset(data, place, options, need)
         train, test = on_one_scale(partial(_read_plan, plan, data, need), options)
         plan.log_left_out(options)
     if train:
-        check_classes(train.images, test.images, test.file, log)
+        check_classes(train.images, test.images, test.file, options.log)
+    if data.first_label is None:
+        check_first_label([split.images for split in (train, test) if split], (train or test).file)
     return train, test
 
 
@@ -113,28 +135,29 @@ def _locate(data: Data, options: Options, splits: tuple[str, ...]) -> Path:
 
 def _read_plan(plan: Plan, data: Data, need: Need, options: Options) -> tuple[_Split | None, _Split]:
     if not plan.train:
-        return None, _read_split(plan.test, data.name, options)
+        return None, _read_split(plan.test, data, options)
     needs_pixels = need == "required" or bool(data.test_fraction)
-    train = _read_split(plan.train, data.name, replace(options, needs_pixels=needs_pixels), is_training=True)
+    train = _read_split(plan.train, data, replace(options, needs_pixels=needs_pixels), is_training=True)
     if len(np.unique(train.images.labels)) < 2:  # type: ignore[arg-type]
         raise RstError(
             f"{train.file} has one class, and a classifier needs at least two. "
             "If the class folders lie deeper, give the folder that holds them."
         )
     if data.test_fraction:
-        kept, held = split_off_test(train.images, data.test_fraction, data.test_seed)
+        kept, held = split_off_test(train.images, data, options.cache_dir)
         origin = f"{train.origin} (data.test_fraction={data.test_fraction:g}, data.test_seed={data.test_seed})"
         return train._replace(images=kept), _Split(held, train.file, origin)
     shape = train.images.image_shape
     # If the training set has other class names than the published ones, the test set is matched against those.
     published = getattr(PUBLISHED.get(data.name), "class_names", None)
-    name = data.name if set(train.images.class_names or ()) == set(published or ()) else "custom"
-    test = _read_split(plan.test, name, replace(options, size=shape[:2], channels=shape[2]), like=train.images)
+    if set(train.images.class_names or ()) != set(published or ()):
+        data = data.model_copy(update={"name": "custom"})
+    test = _read_split(plan.test, data, replace(options, size=shape[:2], channels=shape[2]), like=train.images)
     return train, test._replace(images=with_training_classes(train.images, test.images, test.file, options.log))
 
 
 def _read_split(
-    sources: list[Source], name: str, options: Options, *, is_training: bool = False, like: ImageSet | None = None
+    sources: list[Source], data: Data, options: Options, *, is_training: bool = False, like: ImageSet | None = None
 ) -> _Split:
     try:
         shards = read_sources(sources, options)
@@ -151,7 +174,9 @@ def _read_split(
             f"{file} holds test images of {describe_shape(images.image_shape)}, "
             f"but the training images are {describe_shape(like.image_shape)}."
         )
-    _check_shape(name, images, options, str(file))
+    if data.first_label == 1:
+        images = counted_from_one(images, file)
+    _check_shape(name := data.name, images, options, str(file))
     if name != "custom":
         images = with_published_classes(images, name, file, is_complete=is_training)
         size = (PUBLISHED[name].sizes or (0, 0))[0 if is_training else 1]
@@ -162,18 +187,21 @@ def _read_split(
     return _Split(images, file, listed(sources))
 
 
-def _describe(name: str, splits: dict[str, _Split], log: ReadLog) -> None:
-    for title, split in splits.items():
-        describe_images(title, split.images, split.origin, "data", log)
-    describe_classes(splits["Test set"].images, log)
-    check_published_names(splits["Test set"].images, name, log)
+def _describe(name: str, splits: dict[str, _Split], options: Options) -> None:
+    describe_images({title: (split.images, split.origin) for title, split in splits.items()}, options)
+    describe_classes(splits["Test set"].images, options.log)
+    check_published_names(splits["Test set"].images, name, options.log)
 
 
 def _check_shape(name: str, images: ImageSet, options: Options, source: str) -> None:
     found = f"{source} holds images of {describe_shape(images.image_shape)}"
     size, channels = images.image_shape[:2], images.image_shape[2]
     if options.size not in (None, size) or options.channels not in (None, channels):
-        raise RstError(f"{found}, and arrays are not converted: leave data.image_size and data.channels out.")
+        wanted = describe_shape((*(options.size or size), options.channels or channels))
+        raise RstError(
+            f"{found}, not {wanted}, and arrays are not converted. "
+            "Give image files, or set data.image_size and data.channels to the arrays' own."
+        )
     if name in PUBLISHED:
         published = PUBLISHED[name].image_shape
         if images.image_shape != (*(options.size or published[:2]), options.channels or published[2]):

@@ -7,11 +7,12 @@ from pathlib import Path
 from rst.config._data import Data
 from rst.config._pool import Pool
 from rst.data import catalogue
+from rst.data.bad_files import file_errors
 from rst.data.image_set import ImageSet, describe_shape
 from rst.data.origins import root_of
 from rst.data.read_log import ReadLog
 from rst.data.readers.assemble import assemble
-from rst.data.readers.base import Options, file_errors
+from rst.data.readers.base import Options
 from rst.data.readers.formats import read_sources
 from rst.data.readers.leftovers import not_data
 from rst.data.readers.names import listed
@@ -27,11 +28,11 @@ _REMEDY = "pool.format chooses a format, and a glob in pool.path any files."
 def read_pool(
     pool: Pool, image_shape: tuple[int, int, int], cache_dir: Path, log: ReadLog, data: Data = _DEFAULTS
 ) -> ImageSet:
-    """The pool's images, in the labelled images' shape. Of `data`, `convert` and `skip_unreadable` apply to it too."""
+    """The pool's images, in the labelled images' shape. `data` says whether to convert them, and what to refuse."""
     with log.collecting_unreadable(data.skip_unreadable), file_errors():
         path = _locate(pool, image_shape, cache_dir)
         options = Options(cache_dir, log, "pool", image_shape[:2], image_shape[2], pool.pixel_max)
-        options = replace(options, convert=data.convert, root=root_of(path))
+        options = replace(options, convert=data.convert, allow_doubtful=data.allow_doubtful, root=root_of(path))
         plan = plan_pool(path, pool.format)
         shards = on_one_scale(partial(read_sources, plan.train), options)
         for shard in shards:
@@ -42,7 +43,7 @@ def read_pool(
         log.report_unread(path, _REMEDY)
         log.set_aside(not_data(path, cache_dir))
         plan.log_left_out(options)
-    describe_images("Pool", images, listed(plan.train), "pool", log)
+    describe_images({"Pool": (images, listed(plan.train))}, options)
     return images
 
 

@@ -4,18 +4,15 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import groupby
 from pathlib import Path
 
-from rst.data.readers.leftovers import is_unpacked, left_out
+from rst.data.readers.leftovers import describe_left_out, is_unpacked, left_out
 from rst.data.readers.listing import ListedFile
-from rst.data.readers.names import listed, matches_of
+from rst.data.readers.names import matches_of
 from rst.errors import RstError
 
 AnyPath = str | os.PathLike[str]
 _absolute = os.path.abspath
-_FILES_NAMED_IN_A_FOLDER = 10
-_MOST_NAMES = 40
 
 
 class ReadLog:
@@ -42,6 +39,12 @@ class ReadLog:
     def warn(self, line: str) -> None:
         if line not in self.warnings:
             self.warnings.append(line)
+
+    def refuse_unless(self, is_allowed: bool, finding: str, remedy: str) -> None:
+        """Refuse data that is probably not what the user has in mind, or with `data.allow_doubtful` warn of it."""
+        if not is_allowed:
+            raise RstError(f"{finding} {remedy}, or set data.allow_doubtful=true to read it as it is.")
+        self.warn(finding)
 
     def use(self, files: Iterable[AnyPath | ListedFile]) -> None:
         """Record files before they are read, so that a change during the reading is noticed too."""
@@ -101,9 +104,11 @@ class ReadLog:
             unread = left_out(tops, self._stamps.keys() | self._set_aside)
             self.set_aside(unread)
             if archives := list(filter(is_unpacked, unread)):
-                self.info(f"Not read in {root}, as they seem to be unpacked there: {_names(archives, base)}.")
+                self.info(
+                    f"Not read in {root}, as they seem to be unpacked there: {describe_left_out(archives, base)}."
+                )
             if others := [path for path in unread if path not in archives]:
-                self.warn(f"Left out of {root}: {_names(others, base)}. {remedy}")
+                self.warn(f"Left out of {root}: {describe_left_out(others, base)}. {remedy}")
 
     def check_unchanged(self) -> None:
         """Raise if a file that was used has changed. Images are read as a run goes on, so that would change the run."""
@@ -118,17 +123,3 @@ class ReadLog:
     def print_messages(self) -> None:
         for line in [*self.infos, *(f"Warning: {warning}" for warning in self.warnings)]:
             print(line, file=sys.stderr)
-
-    # Version 0.2 handed the log to users' evaluation suites with these names.
-    note, doubt, answer_for, print_remarks = info, warn, report_unread, print_messages
-    notices = property(lambda self: self.infos)
-
-
-def _names(paths: list[Path], base: Path) -> str:
-    names = [f"{path.relative_to(base).as_posix()}/" for path in paths if path.is_dir()]
-    files = sorted((path for path in paths if not path.is_dir()), key=lambda path: path.parent)
-    for folder, group in groupby(files, lambda path: path.parent):
-        own = [path.relative_to(base).as_posix() for path in group]
-        many = len(own) > _FILES_NAMED_IN_A_FOLDER
-        names += [f"{len(own):,} files in {folder.name}/ (such as {own[0]})"] if many else own
-    return listed(names, _MOST_NAMES)

@@ -90,6 +90,7 @@ def load_pool(
     pixel_max: float | None = None,
     convert: bool = True,
     skip_unreadable: bool = False,
+    allow_doubtful: bool = False,
 ) -> ImageSet:
     """Load a pool of unlabelled images. It has labels only if its files give one for every image.
 
@@ -102,11 +103,12 @@ def load_pool(
         pixel_max: The stored value that is white, such as 4095 for 12 bits.
         convert: False decodes image files whenever they are taken, and caches no pixels.
         skip_unreadable: Leave broken image files out with a warning, instead of raising an error.
+        allow_doubtful: Read a pool with missing parts and the like as it is, instead of raising an error.
     """
     if name not in POOLS:
         raise RstError(f"pool={name} is not read from files: choose one of {', '.join(POOLS)}.")
     pool = validate(_Keys, {"pool": _plain(name=name, path=path, format=format, pixel_max=pixel_max)}).pool
-    data = _data("custom", convert=convert, skip_unreadable=skip_unreadable)
+    data = _data("custom", convert=convert, skip_unreadable=skip_unreadable, allow_doubtful=allow_doubtful)
     return _read_and_print(lambda cache, log: read_pool(pool, image_shape, cache, log, data), cache_dir)
 
 

@@ -1,9 +1,13 @@
 """Seeded splits of a labelled set."""
 
+from pathlib import Path
+
 import numpy as np
 
 from rst._runtime.seeds import derive_seed
+from rst.config._data import Data
 from rst.data.image_set import ImageSet
+from rst.data.sampling import hashed
 from rst.data.stores import row_blocks
 from rst.errors import RstError
 
@@ -36,17 +40,40 @@ def hold_out(labelled: ImageSet, fraction: float, seed: int) -> tuple[ImageSet, 
     return kept, validation
 
 
-def split_off_test(images: ImageSet, fraction: float, seed: int) -> tuple[ImageSet, ImageSet]:
-    """The training and the test images. Each class gives `fraction` to the test set, and keeps at least one image."""
+def split_off_test(images: ImageSet, data: Data, cache_dir: Path | None = None) -> tuple[ImageSet, ImageSet]:
+    """The training and the test images for `data.test_fraction`. A class of two or more images is in both."""
     assert images.labels is not None
-    shuffled = np.random.RandomState(derive_seed(seed, "test") % 2**32).permutation(len(images))
-    by_class = shuffled[np.argsort(images.labels[shuffled], kind="stable")]
-    is_test = np.zeros(len(images), bool)
-    for rows in np.split(by_class, np.cumsum(np.bincount(images.labels))[:-1]):
-        is_test[rows[: min(max(round(len(rows) * fraction), 1), len(rows) - 1)]] = True
+    seed = derive_seed(data.test_seed, "test")
+    if data.split_by == "content":
+        is_test = _test_by_content(images._hashes(cache_dir)[:, 0], images.labels, data.test_fraction, seed)
+    else:
+        is_test = _test_by_position(images.labels, data.test_fraction, seed)
     if not is_test.any():
-        raise RstError("data.test_fraction needs a class with at least two images.")
+        raise RstError("data.test_fraction needs a class with at least two different images.")
     return images.subset(np.flatnonzero(~is_test)), images.subset(np.flatnonzero(is_test))
+
+
+def _test_by_content(hashes: np.ndarray, labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """Each image draws a number from its hash, and low numbers are for testing. So copies fall on one side."""
+    draws = hashed(seed, hashes)
+    is_test = draws < np.uint64(fraction * 2.0**64)
+    classes = [rows for rows in _by_class(np.argsort(draws), labels) if len(rows)]
+    # A class that lacks a side gives it the image that came closest. Training goes last, since it matters more.
+    is_test |= np.isin(draws, np.array([draws[rows[0]] for rows in classes if draws[rows[0]] != draws[rows[-1]]], "u8"))
+    return is_test & ~np.isin(draws, np.array([draws[rows[-1]] for rows in classes if is_test[rows].all()], "u8"))
+
+
+def _test_by_position(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """Exactly the fraction of each class. One more image changes the side of many others."""
+    is_test = np.zeros(len(labels), bool)
+    for rows in _by_class(np.random.RandomState(seed % 2**32).permutation(len(labels)), labels):
+        is_test[rows[: min(max(round(len(rows) * fraction), 1), len(rows) - 1)]] = True
+    return is_test
+
+
+def _by_class(order: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+    """The rows of each class, in the order that they have in `order`."""
+    return np.split(order[np.argsort(labels[order], kind="stable")], np.cumsum(np.bincount(labels))[:-1])
 
 
 def random_sample(images: ImageSet, count: int) -> ImageSet:

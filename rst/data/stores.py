@@ -2,27 +2,30 @@
 
 import hashlib
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from tqdm import tqdm
 
-from rst.data.memo import remembered
+from rst._runtime.storage import atomic_path
+from rst.data.hashes import pixel_hashes
+from rst.data.memo import memo_path, remembered
 from rst.data.threads import in_threads
-
-if TYPE_CHECKING:
-    from rst.data.readers.direct import ImageFileArray
+from rst.errors import RstError
 
 BLOCK_BYTES = 1 << 24
 # Below this size the system's read-ahead helps, because it soon has the whole file in memory.
 READ_AHEAD_UP_TO_BYTES = 1 << 33
 # These threads wait for the disk and not for a core. A disk serves many requests at once far quicker than one by one.
 DISK_THREADS = 16
+# A smaller set is hashed in less time than it takes to look for its hashes in the cache.
+_REMEMBER_HASHES_FROM_BYTES = 1 << 26
 
 
 def block_rows(row_shape: Sequence[int]) -> int:
@@ -43,6 +46,18 @@ def blocks_of(array: np.ndarray) -> Iterator[np.ndarray]:
 def progress(description: str, total: int | None) -> tqdm:
     """A bar over images that shows itself only if the work takes a while."""
     return tqdm(desc=description, total=total, unit=" images", unit_scale=True, delay=2, mininterval=1, leave=False)
+
+
+def remembered_array(memo: Path | None, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """As `remembered`, for an array. It is kept in a zip file, whose checksum shows any damage."""
+    if memo is None:
+        return compute()
+    with suppress(Exception), np.load(memo.with_suffix(".npz")) as stored:
+        return stored["values"]
+    values = compute()
+    with suppress(RstError), atomic_path(memo.with_suffix(".npz")) as temporary, temporary.open("wb") as file:
+        np.savez(file, values=values)
+    return values
 
 
 def integers_digest(values: np.ndarray) -> str:
@@ -69,10 +84,32 @@ class RandomCrops(NamedTuple):
     """Whether each box has a random size and shape, besides a random place."""
 
 
-class Pixels:
-    """Shards of shape (n, H, W, C), read as if they were joined. `memo` is a file that remembers their digest."""
+class ImageFileStore(Protocol):
+    """Image files that stand in for a uint8 array (n, H, W, C), and are decoded whenever they are taken."""
 
-    def __init__(self, shards: Sequence["np.ndarray | ImageFileArray"], memo: Path | None = None) -> None:
+    shape: tuple[int, ...]
+    digest: str
+
+    def __len__(self) -> int: ...
+
+    def decode(self, rows: np.ndarray, crops: RandomCrops | None) -> np.ndarray: ...
+
+
+class Pixels:
+    """Shards of shape (n, H, W, C), read as if they were joined.
+
+    `memo` is a file that remembers their digest. `file_facts` has an entry for each shard: its `FILE_FACTS` (n,) if
+    its images were decoded from files, and else None.
+    """
+
+    def __init__(
+        self,
+        shards: Sequence[np.ndarray | ImageFileStore],
+        memo: Path | None = None,
+        file_facts: Sequence[np.ndarray | None] = (),
+    ) -> None:
+        self._file_facts = list(file_facts) or [None] * len(shards)
+        self._hashes: np.ndarray | None = None
         self._shards = list(shards)
         self._arrays = [shard for shard in shards if isinstance(shard, np.ndarray)]
         self._starts = np.cumsum([0, *map(len, shards)])
@@ -86,10 +123,34 @@ class Pixels:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def thumbnail_hashes(self) -> np.ndarray | None:
-        """uint64 (N,), which are equal for copies of an image. Only images that are read directly have them."""
-        files = [shard.thumbnail_hashes for shard in self._shards if not isinstance(shard, np.ndarray)]
-        return np.concatenate(files) if self.is_direct else None
+    def hashes(self, cache_dir: Path | None) -> np.ndarray:
+        """uint64 (N, k), any of which identifies an image. The first is that of its pixels before any resizing."""
+        if self._hashes is None:
+            is_large = sum(array.nbytes for array in self._arrays) >= _REMEMBER_HASHES_FROM_BYTES
+            memo = memo_path(cache_dir, "image hashes", self.digest) if cache_dir and is_large else None
+            hashes = remembered_array(memo, self._hash_each)[:, None]
+            if any(facts is not None for facts in self._file_facts):
+                hashes = hashes.repeat(3, axis=1)
+                for start, facts in zip(self._starts, self._file_facts, strict=False):
+                    if facts is not None:
+                        hashes[start : start + len(facts), :2] = np.stack([facts["original"], facts["bytes"]], 1)
+            self._hashes = hashes
+        return self._hashes
+
+    def _hash_each(self) -> np.ndarray:
+        """uint64 (N,), of the pixels as they are stored. Files that are read directly are not decoded for this."""
+        self._advise(is_scattered=False)
+        parts = [np.empty(0, np.uint64)]
+        with progress("Hashing the images", len(self)) as bar:
+            for shard, facts in zip(self._shards, self._file_facts, strict=True):
+                if not isinstance(shard, np.ndarray):
+                    assert facts is not None
+                    parts.append(facts["original"])
+                    continue
+                for block in blocks_of(shard):
+                    parts.append(pixel_hashes(block))
+                    bar.update(len(block))
+        return np.concatenate(parts)
 
     def take(self, rows: np.ndarray, crops: RandomCrops | None = None) -> np.ndarray:
         """A copy (n, H, W, C) of these rows. `crops` apply to image files only."""

@@ -4,17 +4,12 @@ Each image has its own draw. The few random numbers are drawn and worked on by t
 every device and cost the GPU no kernels; only the work on pixels happens where the images are.
 """
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from rst.data.batch import Batch
-
-_CROP_AREAS = (0.08, 1.0)
-_CROP_LOG_RATIO = math.log(4 / 3)
-_CROP_TRIES = 10
+from rst.data.preprocessing import CROP_AREAS, CROP_LOG_RATIO, CROP_TRIES
 
 
 def uniform(seed: int, *shape: int) -> Tensor:
@@ -62,9 +57,9 @@ def resized_crop(batch: Batch, seed: int) -> Batch:
     As in torchvision, the first of ten boxes that fits is taken. If none does, the image stays whole.
     """
     count, _, height, width = batch.images.shape
-    draws, whole = uniform(seed, 4, count, _CROP_TRIES), torch.tensor([[height], [width]])
-    area = height * width * (_CROP_AREAS[0] + draws[0] * (_CROP_AREAS[1] - _CROP_AREAS[0]))
-    ratio = ((2 * draws[1] - 1) * _CROP_LOG_RATIO).exp()
+    draws, whole = uniform(seed, 4, count, CROP_TRIES), torch.tensor([[height], [width]])
+    area = height * width * (CROP_AREAS[0] + draws[0] * (CROP_AREAS[1] - CROP_AREAS[0]))
+    ratio = ((2 * draws[1] - 1) * CROP_LOG_RATIO).exp()
     tries = torch.stack([area / ratio, area * ratio]).sqrt().round().clamp(min=1)
     fits, first = (tries <= whole[..., None]).all(0).max(1)
     sides = torch.where(fits, tries[:, torch.arange(count), first], whole)

@@ -4,11 +4,12 @@ from pathlib import Path
 
 from rst._runtime.storage import digest_of
 from rst.data.memo import file_stamp
+from rst.data.preprocessing import stays_as_stored
 from rst.data.readers.base import Candidates, Decoded, Options, Shard, Source
 from rst.data.readers.conversion import content_of, converted
 from rst.data.readers.listing import Listing, Snapshot
 from rst.data.readers.names import IMAGE_WORDS, LABEL_WORDS, listed, plainest, qualifiers, split_of, words_of
-from rst.data.readers.pixel_values import channel_last, from_blocks, stays_as_stored
+from rst.data.readers.pixel_values import channel_last, from_blocks
 from rst.data.readers.stored_array import StoredArray, arrays_in
 from rst.errors import RstError
 

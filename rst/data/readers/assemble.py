@@ -13,6 +13,7 @@ from rst.data.cache import cached, map_array, save_array
 from rst.data.image_set import MAX_CLASSES, UNLABELLED, ImageSet, describe_shape
 from rst.data.memo import memo_path
 from rst.data.origins import DataFile, Origins
+from rst.data.preprocessing import WHITE_OF_16_BITS, Preprocessing
 from rst.data.readers.base import Options, Shard
 from rst.data.readers.listing import Snapshot
 from rst.data.readers.names import listed
@@ -32,14 +33,16 @@ def assemble(shards: Sequence[Shard], options: Options) -> ImageSet:
     if options.needs_pixels:
         _warn_of_copies(shards, options)
     identities = [shard.identity for shard in shards]
-    pixels = Pixels([shard.images for shard in shards], memo_path(options.cache_dir, "pixels", identities))
+    memo = memo_path(options.cache_dir, "pixels", identities)
+    pixels = Pixels([shard.images for shard in shards], memo, [shard.file_facts for shard in shards])
     if not len(pixels):
         raise RstError(f"{source} holds no images.")
     finders = [
         each.find_origins or partial(list, [DataFile(each.source.absolute(), len(each.images))]) for each in shards
     ]
     origins = Origins(options.root, finders)
-    without_labels = ImageSet._from_stores(pixels, None, None, origins)
+    preprocessing = _preprocessing(shards, pixels.image_shape, options)
+    without_labels = ImageSet._from_stores(pixels, None, None, origins, preprocessing)
     if not any(shard.read_labels for shard in shards):
         return without_labels
 
@@ -53,7 +56,7 @@ def assemble(shards: Sequence[Shard], options: Options) -> ImageSet:
     labels, names, unlabelled = cached(options, key, source, snapshot, partial(_join, shards), load)
     if unlabelled == len(pixels):
         return without_labels
-    images = ImageSet._from_stores(pixels, labels, names, origins)
+    images = ImageSet._from_stores(pixels, labels, names, origins, preprocessing)
     if not unlabelled:
         return images
     if not is_pool and not names and labels.num_classes == 2 and not np.any(labels.values == 0):
@@ -62,6 +65,15 @@ def assemble(shards: Sequence[Shard], options: Options) -> ImageSet:
     where = source if len(shards) == 1 else listed([shard.source for shard in shards])
     options.log.warn(f"{unlabelled:,} of the {len(pixels):,} images in {where} have no label (or -1): {outcome}.")
     return without_labels if is_pool else images.subset(np.flatnonzero(labels.values != UNLABELLED))
+
+
+def _preprocessing(shards: Sequence[Shard], image_shape: tuple[int, int, int], options: Options) -> Preprocessing:
+    """What was really done, which the keys alone do not say: arrays are never cropped, and white may be inferred."""
+    whites = [white for kind, white in options.scales if kind == "uint16"]
+    if any(shard.file_facts is not None and shard.file_facts["has_16_bits"].any() for shard in shards):
+        whites.append(WHITE_OF_16_BITS)
+    is_centre_crop = any(shard.is_centre_crop for shard in shards)
+    return Preprocessing(image_shape, not is_centre_crop, options.pixel_max or max(whites, default=None))
 
 
 def _warn_of_copies(shards: Sequence[Shard], options: Options) -> None:

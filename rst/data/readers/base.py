@@ -1,10 +1,9 @@
-"""What every reader takes and gives, and how it reports a bad file."""
+"""What every reader takes and gives."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,10 +11,8 @@ from rst.data.origins import Origin
 from rst.data.read_log import ReadLog
 from rst.data.readers.listing import Snapshot
 from rst.data.readers.names import listed
+from rst.data.stores import ImageFileStore
 from rst.errors import RstError
-
-if TYPE_CHECKING:
-    from rst.data.readers.direct import ImageFileArray
 
 Candidates = list[tuple[Path, ...]]
 """The files or folders that could be a split. The files of one candidate belong together."""
@@ -71,6 +68,9 @@ class Options:
     pixel_max: float | None = None
     label_column: str | None = None
     convert: bool = True
+    convert_parquet: bool = True
+    """False gives Parquet's images the crop of `convert=false`, for a model that was trained on that crop."""
+    allow_doubtful: bool = False
     needs_pixels: bool = True
     """False where only a split's shape and classes are needed. Its images are then not decoded."""
     root: Path = Path()
@@ -106,55 +106,14 @@ class Shard:
     identity: str
     """Changes whenever the images or labels do."""
     snapshot: Snapshot
-    images: "np.ndarray | ImageFileArray"
+    images: np.ndarray | ImageFileStore
     read_labels: Callable[[], np.ndarray] | None
     class_names: tuple[str, ...] | None
     unreadable: dict[int, str] = field(default_factory=dict)
     """Why some of the source's images are not in `images`, by their position. Their labels are still there."""
     find_origins: Callable[[], Sequence[Origin]] | None = None
     """Set where the images came from other files than `source` itself."""
-
-
-def placeholder_kind(head: bytes) -> str | None:
-    """A description, if a file that starts with `head` is what a failed download leaves."""
-    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    if not head:
-        return "empty"
-    if text.startswith((b"<!doctype", b"<html", b"<head", b"<?xml", b"<!--")):
-        return "an HTML page, not data"
-    if text.startswith(b"version https://git-lfs"):
-        return "a Git LFS pointer, not data"
-    return None
-
-
-@contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
-    """Turn whatever a parser raises on a bad file into one line with the file and the cause."""
-    try:
-        with path.open("rb") as file:
-            placeholder = placeholder_kind(file.read(512))
-    except OSError as error:
-        raise RstError(f"Cannot read {path}: {error.strerror}.") from error
-    if placeholder:
-        raise RstError(f"{path} is {placeholder}: download or copy it again.")
-    try:
-        yield
-    except RstError:
-        raise
-    except MemoryError as error:
-        raise RstError(
-            f"{path} is damaged or does not fit in memory: copy it again, or split it into parts."
-        ) from error
-    # Parsers raise nearly anything on damaged input: zlib.error, struct.error, KeyError, SyntaxError and more.
-    except Exception as error:
-        reason = str(error).partition("\n")[0][:120] or type(error).__name__
-        raise RstError(f"{path} is cut off, damaged or not {kind} ({reason}): download or copy it again.") from error
-
-
-@contextmanager
-def file_errors() -> Iterator[None]:
-    """Turn an error of the file system into one line."""
-    try:
-        yield
-    except OSError as error:
-        raise RstError(f"Cannot use {error.filename or 'the data'}: {error.strerror or error}.") from error
+    file_facts: np.ndarray | None = None
+    """For images that were encoded, their `FILE_FACTS` (n,)."""
+    is_centre_crop: bool = False
+    """Whether they have the crop of `convert=false`."""

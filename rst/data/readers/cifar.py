@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from rst.data.readers.base import Candidates, Decoded, Options, Shard, Source, reading
+from rst.data.bad_files import reading
+from rst.data.readers.base import Candidates, Decoded, Options, Shard, Source
 from rst.data.readers.conversion import content_of, converted
 from rst.data.readers.listing import Listing, Snapshot
 from rst.data.readers.pickles import images_and_labels, text_of, unpickle, unpickled

@@ -15,6 +15,8 @@ from rst.data.readers.listing import Snapshot
 from rst.data.stores import progress
 from rst.errors import RstError
 
+FACTS_FILE = "file_facts.npy"
+
 
 def converted(
     source: Path,
@@ -23,10 +25,13 @@ def converted(
     options: Options,
     decode: Callable[[], Decoded],
     is_readable: Callable[[int], bool] = lambda row: False,
+    *,
+    is_encoded: bool = False,
 ) -> Shard:
     """The images that `decode` gives. `key` stands for the content of its files, and for the shape that it gives.
 
     `is_readable` retries an image that was unreadable during the conversion, which may have been the disk's fault.
+    If `is_encoded`, the entry also has the facts of the images' files.
     """
 
     def make(folder: Path) -> dict[str, Any]:
@@ -56,7 +61,8 @@ def converted(
         for warning in entry.get("doubts", ()):
             options.log.warn(f"The images in {source} {warning}")
         identity = entry_name([key, sorted(unreadable)] if unreadable else key)
-        return Shard(source, identity, snapshot, images, labels, names, unreadable)
+        facts = map_array(folder / FACTS_FILE) if is_encoded else None
+        return Shard(source, identity, snapshot, images, labels, names, unreadable, file_facts=facts)
 
     if options.pixel_max:
         key = [*key, float(options.pixel_max)]

@@ -10,28 +10,29 @@ import numpy as np
 
 from rst._runtime.storage import locked
 from rst.data.cache import save_array
+from rst.data.encoded import Encoded, UnreadableImage
+from rst.data.hashes import FILE_FACTS, short_hash
 from rst.data.memo import memo_path
 from rst.data.origins import PackedPaths
+from rst.data.preprocessing import Preprocessing
 from rst.data.readers.base import Options
-from rst.data.readers.decoding import Encoded, Preprocessing, UnreadableImage, has_several_frames
-from rst.data.readers.listing import ListedFile, short_hash
+from rst.data.readers.encoded_images import decoded_with_facts
+from rst.data.readers.listing import ListedFile
 from rst.data.stores import RandomCrops, progress
 from rst.data.threads import in_threads
 from rst.errors import RstError
 
-# What is remembered of a readable file: hashes of its path, size and times, of its bytes, and of a thumbnail's pixels.
-_RECORD = np.dtype([("stamp", "<u8"), ("content", "<u8"), ("thumbnail", "<u8"), ("has_frames", "?")])
-_THUMBNAIL_SHAPE = (4, 4, 3)
+# What is remembered of a readable file, under a hash of its path, size and times.
+_RECORD = np.dtype([("stamp", "<u8"), ("facts", FILE_FACTS)])
 
 
 class ImageFileArray:
-    """Stands in for a uint8 array (n, H, W, C). `records` are those that `checked_files` gives for the paths."""
+    """Stands in for a uint8 array (n, H, W, C). `facts` are those that `checked_files` gives for the paths."""
 
-    def __init__(self, paths: PackedPaths, preprocessing: Preprocessing, records: np.ndarray) -> None:
+    def __init__(self, paths: PackedPaths, preprocessing: Preprocessing, facts: np.ndarray) -> None:
         self._paths, self._preprocessing = paths, preprocessing
         self.shape = (len(paths), *preprocessing.image_shape)
-        self.digest = f"{hashlib.sha256(records['content'].tobytes()).hexdigest()}/{preprocessing.pixel_max}"
-        self.thumbnail_hashes = records["thumbnail"].copy()
+        self.digest = f"{hashlib.sha256(facts['bytes'].tobytes()).hexdigest()}/{preprocessing.pixel_max}"
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -42,39 +43,34 @@ class ImageFileArray:
 
         def decode_one(index: int) -> None:
             path = self._paths[rows[index]]
+            if crops is None:
+                images[index] = self._preprocessing.read(path)
+                return
             with Encoded(path).opened() as image:
-                if crops is None:
-                    images[index] = self._preprocessing.for_testing(image, path)
-                else:
-                    seed = int(crops.seeds[index])
-                    images[index] = self._preprocessing.for_training(image, path, seed, crops.are_resized)
+                images[index] = self._preprocessing.for_training(
+                    image, path, int(crops.seeds[index]), crops.are_resized
+                )
 
         list(in_threads(decode_one, range(len(rows)), chunk=2))
         return images
 
 
 def checked_files(files: Sequence[ListedFile], folder: Path, options: Options) -> tuple[np.ndarray, dict[int, str]]:
-    """A `_RECORD` for each readable file, and from the position of each other file to why it is unreadable.
+    """The `FILE_FACTS` of each readable file, and from the position of each other file to why it is unreadable.
 
     A file is read and decoded when it is first seen, so that a broken one stops a run at its start and not hours into
     it. Its record then serves for as long as the file keeps its path, size and times.
     """
     stamps = np.array([short_hash(os.fsencode(repr(file[1:]))) for file in files], "<u8")
     index = memo_path(options.cache_dir, "checked files", str(folder.absolute()), options.pixel_max).with_suffix(".npy")
-    small, unreadable = Preprocessing(_THUMBNAIL_SHAPE, options.pixel_max), {}
+    in_8_bits, unreadable = Preprocessing((1, 1, 3), pixel_max=options.pixel_max).upright_in_8_bits, {}
 
-    def check(row: int) -> tuple[int, int, int, bool] | None:
+    def check(row: int) -> tuple[int, np.void] | None:
         try:
-            content = Encoded(path := files[row].path).read()
-            with Encoded(path, content).opened() as image:
-                has_frames = has_several_frames(image)
-                # At an eighth of its size a JPEG decodes quicker, and still shows damage anywhere in the file.
-                image.draft(None, (1, 1))
-                thumbnail = small.for_testing(image, path)
+            return int(stamps[row]), decoded_with_facts(Encoded(files[row].path), in_8_bits)[1]
         except UnreadableImage as error:
             unreadable[row] = error.reason
             return None
-        return int(stamps[row]), short_hash(content), short_hash(thumbnail.tobytes()), has_frames
 
     with locked(index.with_suffix(".lock"), f"a check of the images in {folder}"):
         records = _stored_records(index)
@@ -90,7 +86,7 @@ def checked_files(files: Sequence[ListedFile], folder: Path, options: Options) -
                 records = np.sort(np.concatenate([records, np.array(new, _RECORD)]), order="stamp")
                 with suppress(RstError):
                     save_array(index, records)
-    return records[np.searchsorted(records["stamp"], np.delete(stamps, list(unreadable)))], unreadable
+    return records["facts"][np.searchsorted(records["stamp"], np.delete(stamps, list(unreadable)))], unreadable
 
 
 def _stored_records(index: Path) -> np.ndarray:

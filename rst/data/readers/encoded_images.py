@@ -7,47 +7,67 @@ from contextlib import suppress
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from PIL import Image
 
 from rst._runtime.storage import digest_of, read_json
 from rst.data.cache import FORMAT, READ_ERRORS, checked_entry, map_array, remove_conversion, save_array, source_of
+from rst.data.encoded import Encoded, UnreadableImage, upright, upright_size
+from rst.data.hashes import FILE_FACTS, original_hash, short_hash
 from rst.data.memo import memo_path, remembered
+from rst.data.preprocessing import Preprocessing
 from rst.data.readers.base import Decoded, Options, Shard
-from rst.data.readers.decoding import Encoded, Preprocessing, UnreadableImage, has_several_frames, shape_for
-from rst.data.readers.listing import Snapshot, short_hash
+from rst.data.readers.conversion import FACTS_FILE
+from rst.data.readers.listing import Snapshot
 from rst.data.readers.names import listed
 from rst.data.threads import in_threads
+from rst.errors import RstError
 
+MAX_SIDE = 1024
 LARGE_CONVERSION_BYTES = 4 * 10**9
 SEVERAL_FRAMES = "include some with several frames, of which only the first is read: {}."
-_HASHES_FILE = "hashes.npy"
+_GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16L", "I;16B", "F")
+T = TypeVar("T")
+
+
+def decoded_with_facts(encoded: Encoded, prepare: Callable[[Image.Image, str], T]) -> tuple[T, np.void]:
+    """What `prepare` makes of the image and its name, and its `FILE_FACTS`."""
+    content = encoded.read()
+    with Encoded(encoded.name, content).opened() as stored:
+        has_frames, image = getattr(stored, "is_animated", False), upright(stored)
+        facts = short_hash(content), original_hash(image), image.mode.startswith("I"), has_frames
+        return prepare(image, encoded.name), np.array([facts], FILE_FACTS)[0]
 
 
 def decode_all(
-    images: Callable[[], Iterable[Encoded]], count: int, labels: np.ndarray | None, source: Path, options: Options
+    images: Callable[[], Iterable[Encoded]],
+    count: int,
+    labels: np.ndarray | None,
+    source: Path,
+    options: Options,
+    is_centre_crop: bool = False,
 ) -> Decoded:
     """All `count` images, in one shape. A broken one is noted and passed over, so that it costs no other's work."""
-    warnings, unreadable, hashes = list[str](), dict[int, str](), list[int]()
+    warnings, unreadable, facts = list[str](), dict[int, str](), np.empty(count, FILE_FACTS)
     shape = shape_for(images(), options, source, warnings)
-    preprocessing, settings = Preprocessing(shape, options.pixel_max), [*shape, options.pixel_max]
+    preprocessing = Preprocessing(shape, not is_centre_crop, options.pixel_max)
+    settings = [*shape, options.pixel_max, is_centre_crop]
     earlier, copied = _EarlierConversions(options.cache_dir, settings), Counter[Path | None]()
     if (size := count * prod(shape)) >= LARGE_CONVERSION_BYTES and next(iter(images())).content is None:
         # This cannot wait for the log, which is printed when all is read.
         advice = "data.convert=false would read the files as they are needed, and store no pixels."
         print(f"Converting {source} takes {size / 1e9:,.1f} GB in {options.cache_dir}. {advice}", file=sys.stderr)
 
-    def decode_one(encoded: Encoded) -> tuple[np.ndarray, int, Path | None, str | None] | UnreadableImage:
+    def decode_one(encoded: Encoded) -> tuple[str, Path | None, np.ndarray, np.void] | UnreadableImage:
         try:
-            content = encoded.read()
-            pixels, entry = earlier.find(content_hash := short_hash(content))
-            with Encoded(encoded.name, content).opened() as image:
-                with_frames = Path(encoded.name).name if has_several_frames(image) else None
-                pixels = preprocessing.for_testing(image, encoded.name) if pixels is None else pixels
+            encoded = Encoded(encoded.name, content := encoded.read())
+            return encoded.name, *(
+                earlier.find(content) or (None, *decoded_with_facts(encoded, preprocessing.for_testing))
+            )
         except UnreadableImage as error:
             return error
-        return pixels, content_hash, entry, with_frames
 
     def blocks() -> Iterator[np.ndarray]:
         # This gives the shape even if no image can be read.
@@ -57,20 +77,44 @@ def decode_all(
             if isinstance(result, UnreadableImage):
                 unreadable[row] = result.reason
                 continue
-            pixels, content_hash, entry, name = result
-            hashes.append(content_hash)
+            name, entry, pixels, facts[row] = result
             copied[entry] += 1
-            with_frames += [name] if name else []
+            with_frames += [Path(name).name] if facts[row]["has_frames"] else []
             yield pixels[None]
         if with_frames:
             warnings.append(SEVERAL_FRAMES.format(listed(with_frames)))
 
     def finish(folder: Path) -> dict[str, Any]:
-        save_array(folder / _HASHES_FILE, np.array(hashes, "<u8"))
+        save_array(folder / FACTS_FILE, np.delete(facts, list(unreadable)))
         earlier.remove_replaced(copied)
         return {"preprocessing": settings}
 
     return Decoded(blocks(), count, labels, warnings=warnings, unreadable=unreadable, finish=finish)
+
+
+def shape_for(images: Iterable[Encoded], options: Options, source: Path, warnings: list[str]) -> tuple[int, int, int]:
+    """The (H, W, C) that the images get. What `options` leaves open is settled by a pass over their headers."""
+    sizes: Counter[tuple[int, ...]] = Counter()
+    size, channels = options.size, options.channels
+    for encoded in images:
+        if size and channels:
+            break
+        with suppress(UnreadableImage), encoded.opened() as image:
+            sizes[upright_size(image)[::-1]] += 1
+            channels = channels or (None if image.mode in _GREY_MODES else 3)
+    if channels not in (None, 1, 3):
+        raise RstError(f"{source} holds image files, which decode to 1 or 3 channels, not {channels}: give arrays.")
+    height, width = size or min(sizes, key=lambda each: (-sizes[each], prod(each), each), default=(1, 1))
+    if not size and max(height, width) > MAX_SIDE:
+        raise RstError(
+            f"{source} holds images of {height}×{width}, and the limit is {MAX_SIDE} pixels a side: "
+            "set data.image_size, for example to 64."
+        )
+    if not size and len(sizes) > 1:
+        warnings.append(
+            f"have {len(sizes):,} sizes. All get the commonest, {height}×{width}; data.image_size sets another."
+        )
+    return height, width, channels or 1
 
 
 def without_pixels(
@@ -102,21 +146,25 @@ class _EarlierConversions:
 
     def __init__(self, cache_dir: Path, settings: list[Any]) -> None:
         self._images: dict[Path, np.ndarray] = {}
+        self._facts: dict[Path, np.ndarray] = {}
         self._places: dict[int, tuple[Path, int]] = {}
         # Of entries with the same images, the newest is the likeliest to be replaced now.
         with suppress(OSError):
-            for file in sorted(cache_dir.glob(f"images/*/{_HASHES_FILE}"), key=lambda file: file.stat().st_mtime_ns):
+            for file in sorted(cache_dir.glob(f"images/*/{FACTS_FILE}"), key=lambda file: file.stat().st_mtime_ns):
                 with suppress(*READ_ERRORS):
                     folder = file.parent
                     if read_json(folder / "entry.json", newest_format=FORMAT).get("preprocessing") == settings:
                         checked_entry(folder, cache_dir)
                         self._images[folder] = map_array(folder / "images.npy")
-                        self._places |= {each: (folder, row) for row, each in enumerate(np.load(file).tolist())}
+                        self._facts[folder] = facts = np.load(file)
+                        self._places |= {each: (folder, row) for row, each in enumerate(facts["bytes"].tolist())}
 
-    def find(self, content_hash: int) -> tuple[np.ndarray | None, Path | None]:
-        """A copy of the image (H, W, C) and the entry that has it, or None twice."""
-        folder, row = self._places.get(content_hash, (None, 0))
-        return None if folder is None else self._images[folder][row].copy(), folder
+    def find(self, content: bytes) -> tuple[Path, np.ndarray, np.void] | None:
+        """The entry that has this encoded image, a copy of its pixels (H, W, C), and its `FILE_FACTS`."""
+        if not self._places or (place := self._places.get(short_hash(content))) is None:
+            return None
+        folder, row = place
+        return folder, self._images[folder][row].copy(), self._facts[folder][row]
 
     def remove_replaced(self, copied: Counter[Path | None]) -> None:
         """Delete the entries that gave most of their images to the new one, and whose own source has changed."""

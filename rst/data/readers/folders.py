@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 
 from rst._runtime.storage import digest_of
+from rst.data.encoded import Encoded, UnreadableImage
 from rst.data.memo import memo_path, remembered
 from rst.data.origins import PackedPaths
+from rst.data.preprocessing import Preprocessing
 from rst.data.readers import idx
 from rst.data.readers.base import Candidates, Decoded, NoLabels, Options, Shard, Source
 from rst.data.readers.conversion import converted
-from rst.data.readers.decoding import Encoded, Preprocessing, UnreadableImage, shape_for
 from rst.data.readers.direct import ImageFileArray, checked_files
-from rst.data.readers.encoded_images import SEVERAL_FRAMES, decode_all, without_pixels
+from rst.data.readers.encoded_images import SEVERAL_FRAMES, decode_all, shape_for, without_pixels
 from rst.data.readers.leftovers import could_hold_images
 from rst.data.readers.listing import ListedFile, Listing, Snapshot, portable, walk
 from rst.data.readers.names import SPLIT_WORDS, listed, plainest, split_of, visible_entries
@@ -91,8 +92,8 @@ def read_files(files: list[ListedFile], folder: Path, snapshot: Snapshot, option
 
 def _converted(files: list[ListedFile], folder: Path, snapshot: Snapshot, options: Options) -> Shard:
     def is_readable(row: int) -> bool:
-        with suppress(UnreadableImage), Encoded(files[row].path).opened() as image:
-            Preprocessing((1, 1, 3), options.pixel_max).for_testing(image, files[row].path)
+        with suppress(UnreadableImage):
+            Preprocessing((1, 1, 3), pixel_max=options.pixel_max).read(files[row].path)
             return True
         return False
 
@@ -100,7 +101,7 @@ def _converted(files: list[ListedFile], folder: Path, snapshot: Snapshot, option
     _warn_of_copies(content["copies"], folder, options)
     key = ["folder", content["digest"], options.size, options.channels]
     decode = partial(_decode, files, folder, options)
-    shard = converted(folder, key, snapshot, options, decode, is_readable)
+    shard = converted(folder, key, snapshot, options, decode, is_readable, is_encoded=True)
     paths = PackedPaths(file.path for row, file in enumerate(files) if row not in shard.unreadable)
     return replace(shard, find_origins=partial(list, [paths]))
 
@@ -110,17 +111,17 @@ def _decode(files: list[ListedFile], folder: Path, options: Options) -> Decoded:
 
 
 def _direct(files: list[ListedFile], folder: Path, snapshot: Snapshot, options: Options) -> Shard:
-    records, unreadable = checked_files(files, folder, options)
+    facts, unreadable = checked_files(files, folder, options)
     readable = [file for row, file in enumerate(files) if row not in unreadable]
-    _warn_of_copies(_copies(readable, records["content"].tolist()), folder, options)
-    if with_frames := [readable[row].name for row in np.flatnonzero(records["has_frames"])]:
+    _warn_of_copies(_copies(readable, facts["bytes"].tolist()), folder, options)
+    if with_frames := [readable[row].name for row in np.flatnonzero(facts["has_frames"])]:
         options.log.warn(f"The images in {folder} {SEVERAL_FRAMES.format(listed(with_frames))}")
     paths = PackedPaths(file.path for file in readable)
-    preprocessing = Preprocessing(shape_for((), options, folder, []), options.pixel_max, is_direct=True)
-    images, classes = ImageFileArray(paths, preprocessing, records), _classes(files)
+    preprocessing = Preprocessing(shape_for((), options, folder, []), False, options.pixel_max)
+    images, classes = ImageFileArray(paths, preprocessing, facts), _classes(files)
     identity = digest_of(["direct", images.digest, images.shape, sorted(unreadable), list(map(_class_of, files))])
     read_labels = None if classes is None else partial(np.asarray, classes)
-    return Shard(folder, identity, snapshot, images, read_labels, None, unreadable, partial(list, [paths]))
+    return Shard(folder, identity, snapshot, images, read_labels, None, unreadable, partial(list, [paths]), facts, True)
 
 
 def _class_of(file: ListedFile) -> str:

@@ -6,10 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from rst.data.bad_files import reading
 from rst.data.read_log import ReadLog
 from rst.data.readers import arrays, cifar, folders, idx, parquet, pickles, svhn, tables
 from rst.data.readers.assemble import assemble
-from rst.data.readers.base import Candidates, Options, Shard, Source, reading
+from rst.data.readers.base import Candidates, Options, Shard, Source
 from rst.data.readers.leftovers import describe_unsupported
 from rst.data.readers.listing import Listing
 from rst.data.readers.names import is_image, listed, missing_parts, plainest, qualifiers, series_of, split_of

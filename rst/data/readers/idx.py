@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rst.data.readers.base import Candidates, Decoded, Options, Shard, Source, reading
+from rst.data.bad_files import reading
+from rst.data.readers.base import Candidates, Decoded, Options, Shard, Source
 from rst.data.readers.conversion import converted_file
 from rst.data.readers.listing import Listing
 from rst.data.readers.names import split_of

@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
-from rst.data.readers.names import is_hidden, natural_order, visible_entries
+from rst.data.readers.names import is_hidden, listed, natural_order, visible_entries
 
 # A file whose name ends in any other way could hold images or labels.
 _HARMLESS = (
@@ -29,6 +29,8 @@ _UNSUPPORTED = {
     (".csv", ".tsv"): ("a table", f"a table gives labels to image files beside it; if it holds pixels, {_TO_NPZ}"),
 }
 _MAX_DEPTH = 12
+_FILES_NAMED_IN_A_FOLDER = 10
+_MOST_NAMES = 40
 
 
 def could_hold_images(path: str | os.PathLike[str], depth: int = 0) -> bool:
@@ -56,6 +58,17 @@ def left_out(tops: Iterable[str], used: Collection[str]) -> list[Path]:
                 yield Path(path)
 
     return sorted(unused(tops), key=natural_order)
+
+
+def describe_left_out(paths: list[Path], base: Path) -> str:
+    """Their names from `base` on, for a message. Many files in one folder are counted."""
+    names = [f"{path.relative_to(base).as_posix()}/" for path in paths if path.is_dir()]
+    files = sorted((path for path in paths if not path.is_dir()), key=lambda path: path.parent)
+    for folder, group in groupby(files, lambda path: path.parent):
+        own = [path.relative_to(base).as_posix() for path in group]
+        many = len(own) > _FILES_NAMED_IN_A_FOLDER
+        names += [f"{len(own):,} files in {folder.name}/ (such as {own[0]})"] if many else own
+    return listed(names, _MOST_NAMES)
 
 
 def not_data(root: Path, cache_dir: Path) -> list[Path]:

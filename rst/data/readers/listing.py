@@ -1,12 +1,12 @@
 """What lies in a folder, and whether it has changed, judged by names, sizes and times alone."""
 
-import hashlib
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from rst.data.hashes import short_hash
 from rst.data.readers.names import is_image, matches_of, natural_order, visible_entries
 
 
@@ -68,11 +68,6 @@ def files_at(path: Path) -> Iterator[ListedFile]:
 def portable(name: str) -> str:
     """The same text on every system: macOS stores an accent apart from its letter, and Linux does not."""
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
-
-
-def short_hash(content: bytes) -> int:
-    """64 bits, with which a clash among a million files has odds of one in 30 million."""
-    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little")
 
 
 class Snapshot(NamedTuple):

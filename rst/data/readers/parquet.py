@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from rst.data.bad_files import reading
+from rst.data.encoded import Encoded
 from rst.data.origins import DataFile
-from rst.data.readers.base import Decoded, Options, Shard, Source, reading
+from rst.data.readers.base import Decoded, Options, Shard, Source
 from rst.data.readers.conversion import content_of, converted
-from rst.data.readers.decoding import Encoded
 from rst.data.readers.encoded_images import decode_all, without_pixels
 from rst.data.readers.listing import Snapshot
 from rst.errors import RstError
@@ -37,12 +38,12 @@ def has_labels(source: Source, options: Options) -> bool:
 
 
 def read(source: Source, options: Options) -> list[Shard]:
-    files = source.paths
+    files, is_centre_crop = source.paths, not options.convert_parquet
     place = files[0] if len(files) == 1 else files[0].parent
 
     def decode() -> Decoded:
         images, count, labels, class_names = _contents(files, options)
-        return replace(decode_all(images, count, labels, place, options), class_names=class_names)
+        return replace(decode_all(images, count, labels, place, options, is_centre_crop), class_names=class_names)
 
     if not options.needs_pixels:
         options.log.set_aside(files)
@@ -55,14 +56,18 @@ def read(source: Source, options: Options) -> list[Shard]:
         if (first := first_with.setdefault(digest, file)) != file:
             options.log.warn(f"{file} is a copy of {first}, and its images count again.")
     key = ["parquet", digests, options.size, options.channels, *filter(None, [options.label_column])]
-    whole = converted(place, key, Snapshot.of(files), options, decode)
+    whole = converted(
+        place, [*key, "centre"] if is_centre_crop else key, Snapshot.of(files), options, decode, is_encoded=True
+    )
     paths = [file.absolute() for file in files]
     if whole.unreadable:
         starts = np.cumsum([0, *(origin.length for origin in _origins(paths, ()))])
         for row, reason in whole.unreadable.items():
             owner = int(np.searchsorted(starts, row, side="right")) - 1
             options.log.unreadable(f"row {row - starts[owner]} of {files[owner]}", reason)
-    return [replace(whole, find_origins=partial(_origins, paths, list(whole.unreadable)))]
+    return [
+        replace(whole, is_centre_crop=is_centre_crop, find_origins=partial(_origins, paths, list(whole.unreadable)))
+    ]
 
 
 def _contents(

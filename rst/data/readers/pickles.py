@@ -6,7 +6,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from rst.data.readers.base import Decoded, Options, Shard, Source, reading
+from rst.data.bad_files import reading
+from rst.data.readers.base import Decoded, Options, Shard, Source
 from rst.data.readers.conversion import converted_file
 from rst.data.readers.pixel_values import from_arrays
 from rst.errors import RstError

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from rst.data.image_set import is_channel_first
+from rst.data.preprocessing import scaled, stays_as_stored
 from rst.data.readers.base import Decoded, Options
 from rst.data.stores import blocks_of
 from rst.errors import RstError
@@ -28,22 +29,6 @@ def channel_last(images: np.ndarray, source: Path) -> np.ndarray:
     if images.ndim == 3:
         return images[..., None]
     return images.transpose(0, 2, 3, 1) if is_channel_first(images.shape) else images
-
-
-def stays_as_stored(dtype: np.dtype, pixel_max: float | None) -> bool:
-    """Whether pixels need no scaling. A `pixel_max` above 255 is meant for other files, such as 12-bit ones."""
-    return dtype == np.uint8 and (pixel_max is None or pixel_max >= 255)
-
-
-def scaled(pixels: np.ndarray, white: float, source: object) -> np.ndarray:
-    """uint8, with 255 for `white`."""
-    values = np.rint(pixels.astype(np.float32) * (255 / white))
-    if values.size and not 0 <= values.min() <= values.max() <= 255:
-        raise RstError(
-            f"{source} holds pixels from {pixels.min():.5g} to {pixels.max():.5g}, but they should lie from 0 to "
-            f"{white:g}: check data.pixel_max, or for a pool pool.pixel_max."
-        )
-    return values.astype(np.uint8)
 
 
 def from_blocks(

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from rst.config._data import Data, Format
+from rst.data.bad_files import reading
 from rst.data.readers import idx, tables
-from rst.data.readers.base import Options, Source, reading
+from rst.data.readers.base import Options, Source
 from rst.data.readers.discovery import TEST_SPLITS, Finder, no_images
 from rst.data.readers.formats import has_labels
 from rst.data.readers.leftovers import describe_unsupported

@@ -11,7 +11,7 @@ from typing import IO
 
 import numpy as np
 
-from rst.data.readers.base import reading
+from rst.data.bad_files import reading
 from rst.data.stores import block_rows, blocks_of
 from rst.errors import RstError
 

@@ -6,7 +6,7 @@ import json
 import unicodedata
 from pathlib import Path
 
-from rst.data.readers.base import reading
+from rst.data.bad_files import reading
 from rst.errors import RstError
 
 MAX_BYTES = 1 << 28
