@@ -5,13 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rst._runtime.storage import cache_folder
 from rst.config._data import Data
 from rst.config._pool import Pool
 from rst.config._schema import Section, unknown_key, validate
 from rst.data.catalogue import PUBLISHED
 from rst.data.image_set import ImageSet
 from rst.data.labelled import Dataset, read_dataset, read_test_set
-from rst.data.memo import cache_folder
 from rst.data.pools import read_pool
 from rst.data.read_log import ReadLog
 from rst.errors import RstError

@@ -13,9 +13,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from tqdm import tqdm
 
-from rst._runtime.storage import atomic_path
+from rst._runtime.storage import atomic_path, memo_path, remembered
 from rst.data.hashes import pixel_hashes
-from rst.data.memo import memo_path, remembered
 from rst.data.threads import in_threads
 from rst.errors import RstError
 

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from rst._runtime.storage import digest_of
-from rst.data.memo import file_stamp
+from rst._runtime.storage import digest_of, file_stamp
 from rst.data.preprocessing import stays_as_stored
 from rst.data.readers.base import Candidates, Decoded, Options, Shard, Source
 from rst.data.readers.conversion import content_of, converted

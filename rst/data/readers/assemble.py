@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from rst._runtime.storage import memo_path
 from rst.data.cache import cached, map_array, save_array
 from rst.data.image_set import MAX_CLASSES, UNLABELLED, ImageSet, describe_shape
-from rst.data.memo import memo_path
 from rst.data.origins import DataFile, Origins
 from rst.data.preprocessing import WHITE_OF_16_BITS, Preprocessing
 from rst.data.readers.base import Options, Shard

@@ -8,11 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from rst._runtime.storage import locked
+from rst._runtime.storage import locked, memo_path
 from rst.data.cache import save_array
 from rst.data.encoded import Encoded, UnreadableImage
 from rst.data.hashes import FILE_FACTS, short_hash
-from rst.data.memo import memo_path
 from rst.data.origins import PackedPaths
 from rst.data.preprocessing import Preprocessing
 from rst.data.readers.base import Options

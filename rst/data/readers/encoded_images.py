@@ -12,11 +12,10 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
-from rst._runtime.storage import digest_of, read_json
+from rst._runtime.storage import digest_of, memo_path, read_json, remembered
 from rst.data.cache import FORMAT, READ_ERRORS, checked_entry, map_array, remove_conversion, save_array, source_of
 from rst.data.encoded import Encoded, UnreadableImage, upright, upright_size
 from rst.data.hashes import FILE_FACTS, original_hash, short_hash
-from rst.data.memo import memo_path, remembered
 from rst.data.preprocessing import Preprocessing
 from rst.data.readers.base import Decoded, Options, Shard
 from rst.data.readers.conversion import FACTS_FILE

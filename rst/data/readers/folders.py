@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from rst._runtime.storage import digest_of
+from rst._runtime.storage import digest_of, memo_path, remembered
 from rst.data.encoded import Encoded, UnreadableImage
-from rst.data.memo import memo_path, remembered
 from rst.data.origins import PackedPaths
 from rst.data.preprocessing import Preprocessing
 from rst.data.readers import idx
