@@ -12,8 +12,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rst._fast import winograd
-
 Activation = Literal["relu", "silu"]
 
 
@@ -37,8 +35,6 @@ class Convolution(NamedTuple):
     stride: int
     padding: int
     one_sided: bool
-    transformed: Tensor | None
-    """The kernel as Winograd's method takes it, where that method is used."""
 
 
 class FoldedBlock(NamedTuple):
@@ -64,9 +60,8 @@ class Folded(NamedTuple):
 class Folding:
     """Turns the layers of one network into the parts above, with their weights cast to `dtype` once."""
 
-    def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
+    def __init__(self, network: nn.Module | None = None, dtype: torch.dtype = torch.float32) -> None:
         self._dtype = dtype
-        self._use_winograd = winograd.suits(network, dtype)
 
     def affine(self, layer: nn.BatchNorm2d) -> Affine:
         return Affine(*(part.to(self._dtype).view(-1, 1, 1) for part in scale_and_shift(layer)))
@@ -80,9 +75,7 @@ class Folding:
             scale, shift = scale_and_shift(then)
             weight, bias = weight * scale.view(-1, 1, 1, 1), shift.to(self._dtype)
         weight = weight.to(self._dtype, memory_format=torch.channels_last)
-        use_winograd = self._use_winograd and winograd.suits_layer(weight, layer.stride, layer.padding)
-        transformed = winograd.transform_kernel(weight) if use_winograd else None
-        return Convolution(weight, bias, layer.stride[0], int(layer.padding[0]), one_sided, transformed)
+        return Convolution(weight, bias, layer.stride[0], int(layer.padding[0]), one_sided)
 
     def network(
         self,
@@ -115,9 +108,6 @@ def _run_block(block: FoldedBlock, features: Tensor, activation: Activation) -> 
     entered = features
     if block.entry is not None:
         entered = activate(torch.addcmul(block.entry.shift, features, block.entry.scale), activation)
-    if block.shortcut is not None:
-        # Winograd's convolutions leave another layout behind. Two layers read this tensor, so convert it once.
-        entered = entered.contiguous(memory_format=torch.channels_last)
     hidden = _convolve(block.convolutions[0], entered)
     if block.shortcut is not None:
         features = _convolve(block.shortcut, features if block.shortcut_reads_input else entered)
@@ -128,8 +118,6 @@ def _run_block(block: FoldedBlock, features: Tensor, activation: Activation) -> 
 
 
 def _convolve(layer: Convolution, features: Tensor) -> Tensor:
-    if layer.transformed is not None and winograd.suits_features(features):
-        return winograd.convolve(features, layer.transformed, layer.bias, False)
     padded = pad_right_and_bottom(features) if layer.one_sided else features
     return F.conv2d(padded, layer.weight, layer.bias, layer.stride, layer.padding)
 

@@ -16,7 +16,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
-from rst._fast import winograd
 from rst._fast.folding import scale_and_shift
 
 _MAX_IMAGE_CHANNELS = 4
@@ -55,12 +54,11 @@ def folded_copy(network: nn.Module, pairs: list[tuple[str, str]], dtype: torch.d
 
     It shares all other weights with `network`, and is valid until any weight changes.
     """
-    use_winograd = winograd.suits(network, dtype)
     replacements: dict[nn.Module, nn.Module] = {}
     for names in pairs:
         convolution, norm = map(network.get_submodule, names)
         assert isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
-        replacements[convolution] = _FoldedConvolution(convolution, norm, dtype, use_winograd)
+        replacements[convolution] = _FoldedConvolution(convolution, norm, dtype)
         # timm's BatchNormAct2d goes on to its children, a dropout and an activation. torch's BatchNorm has none.
         replacements[norm] = nn.Sequential(*norm.children())
     return _with_replacements(network, replacements)
@@ -95,16 +93,14 @@ def _with_replacements(module: nn.Module, replacements: Mapping[nn.Module, nn.Mo
 
 
 class _FoldedConvolution(nn.Module):
-    """A convolution and the BatchNorm after it as one layer, computed in the quickest way known for its shape."""
+    """A convolution and the BatchNorm after it as one layer."""
 
-    def __init__(self, layer: nn.Conv2d, norm: nn.BatchNorm2d, dtype: torch.dtype, use_winograd: bool) -> None:
+    def __init__(self, layer: nn.Conv2d, norm: nn.BatchNorm2d, dtype: torch.dtype) -> None:
         super().__init__()
         scale, shift = scale_and_shift(norm)
         self.weight = (layer.weight * scale.view(-1, 1, 1, 1)).to(dtype, memory_format=torch.channels_last)
         self.bias = (shift if layer.bias is None else shift + scale * layer.bias).to(dtype)
         self.geometry: tuple[Any, ...] = (layer.stride, layer.padding, layer.dilation, layer.groups)
-        self.use_winograd = use_winograd and winograd.suits_layer(self.weight, *self.geometry)
-        self.kernel_by_tile: dict[int, Tensor] = {}
         self.is_strided_stem = (
             layer.weight.is_cpu
             and layer.in_channels <= _MAX_IMAGE_CHANNELS
@@ -114,14 +110,6 @@ class _FoldedConvolution(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         if self.is_strided_stem and features.requires_grad:
             return self._convolve_unshuffled(features)
-        if self.use_winograd and not torch.compiler.is_compiling():
-            tile = winograd.best_tile(features)
-            if winograd.suits_features(features, tile):
-                if tile not in self.kernel_by_tile:
-                    # A kernel that was made in inference mode could not take part in a later attack.
-                    with torch.inference_mode(False):
-                        self.kernel_by_tile[tile] = winograd.transform_kernel(self.weight, tile)
-                return winograd.convolve(features, self.kernel_by_tile[tile], self.bias, False)
         features = features.contiguous(memory_format=torch.channels_last)
         return F.conv2d(features, self.weight, self.bias, *self.geometry)
 

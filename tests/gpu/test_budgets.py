@@ -8,7 +8,6 @@ from torch._dynamo.testing import CompileCounter
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rst._fast import winograd
 from rst._fast.forward import check_fast_form
 from rst.attacks import PGD, Linf
 from rst.data import Batch
@@ -79,7 +78,6 @@ def test_peak_memory_counts_what_is_alive_at_once():
 
 def test_the_papers_step_stays_within_its_memory(monkeypatch):
     """TRADES on WRN-28-10 at a batch size of 256, in half precision. Fake tensors have sizes and no memory."""
-    monkeypatch.setattr(winograd, "suits_this_cpu", lambda: False)
     monkeypatch.setattr(Trades, "chunk", lambda self, batch: None)
     monkeypatch.setattr(Linf, "check_images", lambda self, images: None)
     objective = Trades(WideResNet(28, 10), PGD.for_training(Linf(8 / 255), 2))

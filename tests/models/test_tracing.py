@@ -2,18 +2,15 @@ import copy
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 
-from rst._fast import tracing, winograd
+from rst._fast import tracing
 from rst._fast.forward import check_fast_form, eval_forward, least_cpu_batch_size, run_form, takes_channels_last
 from rst.models.pretrained import TimmNetwork
 
 
 @pytest.fixture(autouse=True)
-def any_cpu_and_width(monkeypatch):
-    monkeypatch.setattr(winograd, "suits_this_cpu", lambda: True)
-    monkeypatch.setattr(winograd, "_MIN_CHANNELS", 8)
+def seeded():
     torch.manual_seed(0)
 
 
@@ -100,32 +97,3 @@ def test_a_strided_stem_of_any_shape_is_the_same_convolution(seed):
         folded = tracing.folded_copy(network, [("0", "1")], torch.float64)
     images = torch.rand(2, 3, *sides).double()
     torch.testing.assert_close(with_gradient(folded, images), with_gradient(network, images))
-
-
-@pytest.mark.parametrize("sides", [(2, 2), (3, 3), (6, 5), (4, 7)])
-def test_training_with_winograd_gives_the_first_and_second_derivatives(sides):
-    inputs = [torch.randn(shape).double().requires_grad_() for shape in ((2, 32, *sides), (9, 32, 3, 3))]
-
-    def derivatives(output):
-        first = torch.autograd.grad(output.sin().sum(), inputs, retain_graph=True)
-        penalty = torch.autograd.grad(output.sin().sum(), inputs[0], create_graph=True)[0].square().sum()
-        return output, first, torch.autograd.grad(penalty, inputs)
-
-    with winograd.InTraining():
-        output = F.conv2d(*inputs, None, (1, 1), (1, 1), (1, 1), 1)
-    assert "Trainable" in output.grad_fn.name()
-    torch.testing.assert_close(derivatives(output), derivatives(F.conv2d(*inputs, padding=1)))
-
-
-@pytest.mark.parametrize("checkpointing", [False, True])
-def test_a_timm_network_trains_as_its_backbone_does(checkpointing, monkeypatch):
-    network, images = timm_network("test_resnet", mean=[0], std=[1]).train(), torch.rand(2, 3, 32, 32).double()
-    network.backbone.set_grad_checkpointing(checkpointing)
-    kernels, transform = [], winograd.transform_kernel
-    monkeypatch.setattr(winograd, "transform_kernel", lambda *given: kernels.append(1) or transform(*given))
-    ours, plain = (
-        torch.autograd.grad(each(images).square().sum(), list(network.parameters()))
-        for each in (network, network.backbone)
-    )
-    assert bool(kernels) != checkpointing
-    torch.testing.assert_close(ours, plain)
