@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from rst.attacks.ascent import input_gradient
 from rst.attacks.noise import global_draw
-from rst.attacks.pgd import PGD, input_gradient
+from rst.attacks.pgd import PGD
 from rst.attacks.search import BaseSearch, Loss, Network, chunks, ramped
 from rst.attacks.threats import Ball
 from rst.errors import RstError

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rst.attacks.pgd import gradient_or_zero
+from rst.attacks.ascent import gradient_or_zero
 from rst.attacks.search import Found, Network, chunks, misclassified
 from rst.attacks.threats import Ball
 

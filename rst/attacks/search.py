@@ -4,7 +4,7 @@ import copy
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +12,6 @@ from torch import Tensor, nn
 from rst.attacks.freezing import frozen
 from rst.attacks.losses import cross_entropy
 from rst.errors import RstError
-
-if TYPE_CHECKING:
-    from rst.attacks import Threat
 
 T = TypeVar("T")
 
@@ -98,8 +95,8 @@ class BaseSearch(ABC):
 class Traits(NamedTuple):
     """The optional attributes of an attack, with the values that apply where it does not set them."""
 
-    threat: "Threat | None" = None
-    """The set that it searches. Without one, training reports no robust accuracy."""
+    threat: Any = None
+    """The `Threat` that it searches. Without one, training reports no robust accuracy."""
     replayable: bool = False
     """Whether `perturb` may be recorded as a CUDA graph, whose replay runs no Python. It is not inherited."""
     label: str = ""

@@ -11,12 +11,15 @@ import torch
 from torch import Tensor
 
 from rst._runtime.storage import digest_of
+from rst.attacks.ascent import Ascent
 from rst.attacks.noise import Draw
 from rst.attacks.search import Found, Network
 from rst.config._threat_text import threat_text
 from rst.errors import RstError
 
 _OUTSIDE = "An attack takes images in [0, 1]. Standardise them inside the network, as its first layer."
+# The paper's radii as exact fractions, and as the authors' code rounds them.
+_PAPER_RADII = (1 / 255, 2 / 255, 3 / 255, 4 / 255, 8 / 255, 0.0039, 0.0078, 0.0118, 0.0157, 0.031)
 
 
 @dataclass(frozen=True)
@@ -134,10 +137,15 @@ class Ball(BaseThreat, ABC):
             relative_step: The step as a multiple of ε. By default it is that of `PGD.for_evaluation`.
             chunk: How many images the network sees at a time. None is all of them.
         """
-        from rst.attacks.pgd import PGD  # which imports this module
+        size = self._evaluation_step(steps) if relative_step is None else relative_step * self.epsilon
+        return Ascent(self, steps, size).find_errors(network, images, labels, self.sample(images, draw), chunk=chunk)
 
-        pgd = PGD.for_evaluation(self, steps, relative_step and relative_step * self.epsilon)
-        return pgd.find_errors(network, images, labels, self.sample(images, draw), chunk=chunk)
+    def _evaluation_step(self, steps: int) -> float:
+        as_paper = self._has_paper_radius() and steps == 40
+        return 0.01 if as_paper else self.epsilon * max(0.25, min(1, 2.5 / max(steps, 1)))
+
+    def _has_paper_radius(self) -> bool:
+        return isinstance(self, Linf) and any(abs(self.epsilon - radius) < 1e-6 for radius in _PAPER_RADII)
 
     def _clipped(self, images: Tensor) -> Tensor:
         # Clip through `project`, since a user's ball may be made for another range of pixels.

@@ -239,7 +239,7 @@ def test_the_type_of_the_rows_does_not_change_the_noise():
 )
 def test_a_threat_reads_alike_from_a_config_a_report_and_settings(threat, label, slug):
     section = validate(config.Threat, threat)
-    settings = {f"threat.{name}": value for name, value in threat.items()} | {"seed": 1}
+    settings = {f"threat.{name}": value for name, value in section.plain().items()} | {"seed": 1}
     for values in (section.plain(), threat_from_config(section).describe(), settings):
         assert threat_text(values)[1:3] == (label, slug)
 
