@@ -38,6 +38,11 @@ def split(batch: Batch, parts: int) -> list[Batch]:
     return [part(first, second) for first, second in zip(spans[:parts], spans[parts:], strict=True)]
 
 
+def contribution(values: Tensor, fraction: float) -> Tensor:
+    """A micro-batch's contribution to the batch mean: its own mean times its fraction of the examples."""
+    return values.mean() if fraction == 1 else values.mean() * fraction
+
+
 def summed_gradients(losses: Iterable[Tensor], weights: Sequence[Tensor], scale: Tensor | None) -> list[Tensor | None]:
     """The gradient of the sum of `losses`, None for an unused weight. Each loss is freed before the next is made.
 

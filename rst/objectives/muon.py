@@ -56,7 +56,6 @@ class Muon(torch.optim.Optimizer):
             velocity = state["momentum_buffer"].mul_(group["momentum"]).add_(weight.grad)
             direction = weight.grad.add(velocity, alpha=group["momentum"]) if group["nesterov"] else velocity
             update = orthogonalised(direction.flatten(1)).reshape(weight.shape)
-            # Checkpoints of version 0.2 have no such entry.
             if group.get("fixed_norm"):
                 # Before BatchNorm, a kernel's norm only decides how far a step turns it. This holds that constant.
                 weight.mul_(len(weight) ** 0.5 / weight.norm().clamp(min=1e-12))

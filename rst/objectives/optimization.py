@@ -99,11 +99,11 @@ def _groups(network: nn.Module, schedule: Schedule) -> list[dict[str, Any]]:
 def set_rates(optimizer: Optimizer, schedule: Schedule, step: int, steps: int) -> None:
     """Give each group its rate for `step`, from 0 to `steps` - 1. A group peaks at the rate it was made with."""
     for group in optimizer.param_groups:
-        # Checkpoints of version 0.1 did not keep the first values, which were always the schedule's.
-        peak = group.setdefault("initial_lr", schedule.learning_rate if step else group["lr"])
+        # The first values are kept in the group, and so in checkpoints.
+        peak = group.setdefault("initial_lr", group["lr"])
         group["lr"], swing = _SHAPES[schedule.shape](schedule, peak, step, steps)
         if swing is not None and (current := group.get("momentum", group.get("betas", [0])[0])):
-            middle = group.setdefault("initial_momentum", schedule.momentum if step else current)
+            middle = group.setdefault("initial_momentum", current)
             momentum = middle + min(0.05, middle / 2, (1 - middle) / 2) * swing
             group |= {"momentum": momentum} if "momentum" in group else {"betas": (momentum, *group["betas"][1:])}
 

@@ -1,7 +1,7 @@
 """One training, from its start or its last checkpoint to its end."""
 
 import gc
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,18 +22,12 @@ from rst.errors import RstError
 from rst.models.checking import check_network
 from rst.objectives import Objective
 from rst.objectives.accumulation import check_parts
-from rst.training.checkpoints import CHECKPOINT_FILE, CheckpointSaver, HeldCheckpoint, read_checkpoint
+from rst.training.checkpoints import CHECKPOINT_FILE, CheckpointIO, CheckpointSaver, read_checkpoint
 from rst.training.fingerprint import Fingerprint
 from rst.training.guard import Guard, GuardRecord, RollBack, is_guarded
 from rst.training.history import History
-from rst.training.lightning import (
-    FINDING_UNUSED,
-    callback_warnings,
-    lightning_quiet,
-    make_trainer,
-    user_callbacks,
-)
-from rst.training.monitoring import Monitor, monitoring_period
+from rst.training.lightning import FINDING_UNUSED, callback_warnings, lightning_quiet, make_trainer, user_callbacks
+from rst.training.monitoring import Monitor, Progress, monitoring_period
 from rst.training.probe import Probe
 from rst.training.selection import Selection
 from rst.training.stopwatch import Stopwatch
@@ -74,6 +68,8 @@ def fit(
     min_interval: int = config.Watch().min_interval,
     checkpoint_minutes: float = 5,
     callbacks: Sequence[pl.Callback] = (),
+    before_checkpoint: Callable[[], object] = lambda: None,
+    teacher_id: str | None = None,
 ) -> Fitted:
     """Train an objective's network to the end of the data's schedule.
 
@@ -82,6 +78,7 @@ def fit(
             schedule are kept; the others come from the data's.
         data: The labelled images, the pool and the schedule.
         folder: Where checkpoints and curves go. If it holds a checkpoint of this training, the training resumes.
+            One of other settings, images, labels or another teacher is refused.
         watch: Images whose standard and robust accuracy are logged after each epoch. They decide nothing.
         validation: Images whose robust accuracy chooses the best epoch.
         guard: The settings of the check for catastrophic overfitting. By default it is on for cheap attacks.
@@ -93,6 +90,10 @@ def fit(
         min_interval: If an epoch has fewer examples than this, `watch` is measured only every few epochs.
         checkpoint_minutes: The time between two checkpoints.
         callbacks: Further Lightning callbacks.
+        before_checkpoint: Called on rank 0 before each checkpoint. If it raises, the training stops and stores nothing
+            more. Use it to check that the data's files are unchanged.
+        teacher_id: Names the teacher behind the pool's labels. A checkpoint must then have this name, and need not have
+            the very same labels: on another GPU, the same teacher may label a few images differently.
 
     Returns:
         The trained network, with the best epoch's weights and the speed.
@@ -123,27 +124,28 @@ def fit(
     batch_size = data.schedule.batch_size
     period = monitoring_period(data.steps_per_epoch, batch_size, min_interval)
     stopwatch = Stopwatch(world.device, batch_size)
-    monitor = Monitor(name, data, period, watch, history, stopwatch, world)
+    progress = Progress(history, stopwatch, world)
+    monitor = Monitor(name, data, period, watch, progress)
     fingerprint = saver = None
     if folder:
         about = {"model": description or getattr(objective.network, "description", None)}
-        saver = CheckpointSaver(folder / CHECKPOINT_FILE, about, checkpoint_minutes, history, stopwatch, world)
-        fingerprint = Fingerprint(objective, data)
+        saver = CheckpointSaver(folder / CHECKPOINT_FILE, about, checkpoint_minutes, before_checkpoint, progress)
+        fingerprint = Fingerprint(objective, data, teacher_id)
         world.on_main(lambda: remove_partial_files(folder))
     unused = world.size > 1 and _has_unused_parameters(objective.network, data)
 
-    def last_checkpoint() -> HeldCheckpoint:
+    def last_checkpoint() -> CheckpointIO:
         if not (folder and fingerprint and world.on_main((folder / CHECKPOINT_FILE).exists)):
-            return HeldCheckpoint()
-        checkpoint = read_checkpoint(folder / CHECKPOINT_FILE)
+            return CheckpointIO()
+        checkpoint = read_checkpoint(folder / CHECKPOINT_FILE, objective.schedule)
         for warning in fingerprint.check(checkpoint, folder / CHECKPOINT_FILE):
             world.say(f"Warning: {warning}")
-        return HeldCheckpoint(checkpoint)
+        return CheckpointIO(checkpoint)
 
-    def train_from(start: HeldCheckpoint) -> Fitted:
+    def train_from(start: CheckpointIO) -> Fitted:
         """One call of Lightning. There are more after a catastrophic overfitting, or if the GPU's memory runs out."""
-        selection = validation and Selection(validation, data.steps_per_epoch, history, stopwatch, world)
-        check = Guard(guard, objective, data, history, stopwatch, world) if is_guarded(guard, objective) else None
+        selection = validation and Selection(validation, data.steps_per_epoch, progress)
+        check = Guard(guard, objective, data, progress) if is_guarded(guard, objective) else None
         # The last two take checkpoints, which must hold what the others have done in the same step.
         ordered = [each for each in (stopwatch, monitor, selection, *callbacks, fingerprint, check, saver) if each]
         lightning = make_trainer(
@@ -167,7 +169,7 @@ def fit(
             try:
                 return train_from(start)
             except RollBack as rollback:
-                start = HeldCheckpoint(rollback.checkpoint)
+                start = CheckpointIO(rollback.checkpoint)
             except (RuntimeError, MemoryError) as error:
                 if "parameters that were not used" in str(error):
                     raise RstError(

@@ -16,16 +16,14 @@ from torch import Tensor
 
 from rst import config
 from rst._runtime.seeds import derive_seed, seed_torch
-from rst._runtime.world import World
 from rst.attacks import Network, Search, cross_entropy
 from rst.attacks.search import misclassified, traits
 from rst.data import ImageDataModule
 from rst.errors import RstError
 from rst.objectives import Objective
-from rst.training.history import History
 from rst.training.lightning import checkpoint_in_memory
+from rst.training.monitoring import Progress
 from rst.training.probe import accuracies, margin_survivors
-from rst.training.stopwatch import Stopwatch
 
 # How many wrong classes the margin attack of a check aims at.
 _TARGET_CLASSES = 3
@@ -93,18 +91,11 @@ class Guard(Callback):
     decides the same. Checkpoints store the class's name.
     """
 
-    def __init__(
-        self,
-        settings: config.Guard,
-        objective: Objective,
-        data: ImageDataModule,
-        history: History,
-        stopwatch: Stopwatch,
-        world: World,
-    ) -> None:
+    def __init__(self, settings: config.Guard, objective: Objective, data: ImageDataModule, progress: Progress) -> None:
         assert objective.search is not None
         self._objective, self._first_attack, self._drop = objective, objective.search, settings.drop
-        self._history, self._stopwatch, self._world, self._steps = history, stopwatch, world, data.steps
+        self._history, self._stopwatch, self._world = progress
+        self._steps = data.steps
         rows = np.random.default_rng(0).permutation(len(data.labelled))[: settings.examples]
         self._images = data.labelled.subset(np.sort(rows))
         # As many checks as fit into `guard.cost`, a fraction of the training's own forward passes.
@@ -155,7 +146,6 @@ class Guard(Callback):
         attack, world = self._current_attack(), self._world
         scale = self._objective.radius_share(step - 1)  # below 1 during the ε warm-up
         threat = traits(attack).threat
-        assert threat is not None
         ramped: dict[str, Any] = {"scale": torch.full((), scale, device=world.device)} if scale < 1 else {}
 
         def still_correct(network: Network, images: Tensor, labels: Tensor, chunk: int | None) -> list[Tensor]:
@@ -167,22 +157,15 @@ class Guard(Callback):
 
         seed_torch(derive_seed(self._objective.seed, "guard", step, world.rank), world.device)
         under_training_attack, robust = accuracies(self._objective.network, self._images, world, still_correct)
-        self._history.log_metrics(
-            {"guard/robust_accuracy": robust, "guard/training_attack_accuracy": under_training_attack}, step
-        )
+        measured = {"robust_accuracy": robust, "training_attack_accuracy": under_training_attack}
+        self._history.log_metrics({f"guard/{name}": value for name, value in measured.items()}, step)
         self._checks += 1
         # A collapse is a fall in robust accuracy that the training attack misses. If that attack shows the fall too, it
         # has another cause, which more steps would not mend. A network that collapsed before it was ever robust shows
         # no fall, so a very wide gap between the two attacks is enough by itself.
         fall, gap = self._best - robust, under_training_attack - robust
         if min(fall, gap) >= self._drop or gap >= 2 * self._drop:
-            return Collapse(
-                step=step,
-                robust_accuracy=robust,
-                training_attack_accuracy=under_training_attack,
-                back_to_step=None,
-                new_attack=None,
-            )
+            return Collapse(step=step, **measured, back_to_step=None, new_attack=None)  # type: ignore[typeddict-item]
         # Accuracy is expected to fall during the ε warm-up.
         if scale == 1:
             self._best = max(self._best, robust)

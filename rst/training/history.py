@@ -29,11 +29,12 @@ class History(Logger):
         folder: Where `metrics.csv` and the picture of perturbations go; None writes no file.
         wandb_run: A W&B run that gets every value too.
         prefix: Sets a teacher's curves apart from its student's in the same W&B run.
+        send_images: Whether the picture of perturbations, which shows training images, goes to W&B too.
     """
 
-    def __init__(self, folder: Path | None, wandb_run: Any = None, prefix: str = "") -> None:
+    def __init__(self, folder: Path | None, wandb_run: Any = None, prefix: str = "", send_images: bool = False) -> None:
         super().__init__()
-        self._folder, self._run, self._prefix = folder, wandb_run, prefix
+        self._folder, self._run, self._prefix, self._send_images = folder, wandb_run, prefix, send_images
         self._step_key = f"{prefix or 'trainer/'}global_step"
         self._rows: Rows = {}
         self._restored: Rows = {}
@@ -63,7 +64,7 @@ class History(Logger):
         if self._folder:
             with self._trying("perturbations.png"), atomic_path(self._folder / "perturbations.png") as temporary:
                 Image.fromarray(pixels).save(temporary, "PNG")
-        if self._run:
+        if self._run and self._send_images:
             import wandb
 
             with self._trying("W&B"):
@@ -141,14 +142,13 @@ def _text_of(file: Path) -> str:
 
 
 def _parse(text: str) -> Rows:
-    """Every number that can be read. A spreadsheet may have saved them with semicolons and decimal commas."""
-    delimiter = max(",;\t", key=text.partition("\n")[0].count)
+    """Every number that can be read from what `_format` wrote, even if the file has since been damaged."""
     rows: Rows = {}
     with suppress(csv.Error):
-        for cells in csv.DictReader(io.StringIO(text), delimiter=delimiter, restval=""):
+        for cells in csv.DictReader(io.StringIO(text), restval=""):
             if (step := cells.pop("step", "")).isdecimal():
                 numbers = rows.setdefault(int(step), {})
                 for name, cell in cells.items():
                     with suppress(ValueError):
-                        numbers[name] = float(str(cell).replace(",", "."))
+                        numbers[name] = float(str(cell))
     return rows

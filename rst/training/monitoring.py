@@ -1,7 +1,7 @@
 """What a training logs, and the progress bar."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,14 @@ from rst.errors import RstError
 from rst.training.history import History
 from rst.training.probe import Probe
 from rst.training.stopwatch import Stopwatch
+
+
+class Progress(NamedTuple):
+    """What the callbacks of one training share: its curves, its clock, and the ranks with their terminal."""
+
+    history: History
+    stopwatch: Stopwatch
+    world: World
 
 
 def not_finite(step: int) -> RstError:
@@ -35,18 +43,9 @@ class Monitor(Callback):
     Every `period` steps it also logs the accuracies on the images of `watch`, and a picture of perturbed images.
     """
 
-    def __init__(
-        self,
-        name: str,
-        data: ImageDataModule,
-        period: int,
-        watch: Probe | None,
-        history: History,
-        stopwatch: Stopwatch,
-        world: World,
-    ) -> None:
+    def __init__(self, name: str, data: ImageDataModule, period: int, watch: Probe | None, progress: Progress) -> None:
         self._name, self._data, self._period, self._watch = name, data, period, watch
-        self._history, self._stopwatch, self._world = history, stopwatch, world
+        self._history, self._stopwatch, self._world = progress
         self._bar: tqdm | None = None
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:

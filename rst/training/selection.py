@@ -4,10 +4,8 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from rst._runtime.world import World
-from rst.training.history import History
+from rst.training.monitoring import Progress
 from rst.training.probe import Probe
-from rst.training.stopwatch import Stopwatch
 
 
 class Selection(Callback):
@@ -16,11 +14,9 @@ class Selection(Callback):
     The weights and their accuracies are saved together in the checkpoint, so a kill cannot leave them out of step.
     """
 
-    def __init__(
-        self, validation: Probe, steps_per_epoch: int, history: History, stopwatch: Stopwatch, world: World
-    ) -> None:
+    def __init__(self, validation: Probe, steps_per_epoch: int, progress: Progress) -> None:
         self._validation, self._steps_per_epoch = validation, steps_per_epoch
-        self._history, self._stopwatch, self._world = history, stopwatch, world
+        self._history, self._stopwatch, self._world = progress
         self.best: dict[str, Any] = {}
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:

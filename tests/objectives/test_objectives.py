@@ -10,7 +10,7 @@ from rst.attacks import FGSM, PGD, Linf, Spatial, WorstOf
 from rst.config import Trainer
 from rst.errors import RstError
 from rst.objectives import AdversarialTraining, Madry, Mart, Standard, Trades
-from rst.objectives._module import update_average
+from rst.objectives.averaging import update_average
 from rst.training import fit
 from tests.makers import colour_data, colour_images, random_batch, small_network
 
@@ -96,6 +96,19 @@ def test_averaging_copies_during_the_warm_up_and_always_copies_statistics(steps_
     update_average(averaged, network, 0.995, steps_since_warmup)
     torch.testing.assert_close(averaged.fc.weight, expected)
     assert torch.equal(averaged.bn1.running_var, network.bn1.running_var)
+
+
+def test_awp_starts_within_a_short_schedule():
+    def weights(**awp):
+        return fit(
+            Standard(small_network(num_classes=3), **awp), colour_data(steps=1, epochs=2), trainer=ON_CPU
+        ).network
+
+    by_default = weights(awp_gamma=0.1).fc.weight
+    assert torch.equal(by_default, weights(awp_gamma=0.1, awp_start_epoch=1).fc.weight)
+    assert not torch.equal(by_default, weights().fc.weight)
+    with pytest.raises(RstError, match="AWP cannot start"):
+        weights(awp_gamma=0.1, awp_start_epoch=2)
 
 
 def test_fit_trains_a_network_that_was_left_in_eval_mode():

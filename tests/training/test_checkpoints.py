@@ -17,7 +17,7 @@ from torch import nn
 from rst._cli import launch
 from rst._runtime.storage import locked
 from rst.attacks import PGD, Linf
-from rst.config import Trainer
+from rst.config import Guard, Trainer
 from rst.errors import RstError
 from rst.objectives import Trades
 from rst.training import fit
@@ -39,6 +39,7 @@ def train(folder, before_step=None, **options):
         colour_data(steps=3, epochs=2),
         folder=folder,
         trainer=Trainer(accelerator="cpu", precision="32-true", log_every_n_steps=1),
+        guard=Guard(enabled=False),
         min_interval=0,
         callbacks=[hook],
         **options,
@@ -171,10 +172,24 @@ def test_sound_curves_are_not_copied(tmp_path):
     assert [file.name for file in tmp_path.glob("*.csv")] == ["metrics.csv"]
 
 
-def test_curves_from_a_spreadsheet_are_read_without_a_checkpoint(tmp_path, unbroken):
-    (tmp_path / "metrics.csv").write_bytes(by_a_spreadsheet((unbroken / "metrics.csv").read_bytes()))
-    History(tmp_path / "copy").copy_from(tmp_path)
-    assert (tmp_path / "copy/metrics.csv").read_text() == (unbroken / "metrics.csv").read_text()
+def test_a_failed_check_keeps_the_last_good_checkpoint(tmp_path):
+    checks = iter([None, None])
+    with pytest.raises(RstError, match="changed"):
+        train(tmp_path, checkpoint_minutes=1e-9, before_checkpoint=lambda: next(checks, "gone") and refuse())
+    assert read_checkpoint(tmp_path / "last.ckpt")["global_step"] == 2
+
+
+def refuse():
+    raise RstError("The data has changed.")
+
+
+@pytest.mark.parametrize("allowed", [{}, {"send_images": True}])
+def test_images_go_to_wandb_only_if_that_is_allowed(tmp_path, allowed):
+    sent = {}
+    run = SimpleNamespace(define_metric=lambda *_, **__: None, log=sent.update)
+    train(tmp_path, history=History(tmp_path, run, **allowed))
+    assert "train/loss" in sent and ("perturbations" in sent) == bool(allowed)
+    assert (tmp_path / "perturbations.png").exists()
 
 
 def test_logs_that_cannot_be_written_get_one_warning_each(tmp_path, monkeypatch, capsys):

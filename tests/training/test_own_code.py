@@ -1,14 +1,16 @@
 """`fit` with what users bring: folders of other trainings, callbacks, and too little memory."""
 
+import numpy as np
 import pytest
 import torch
 from pytorch_lightning import Callback
 from torch import nn
 
 from rst.attacks import PGD, Linf
-from rst.config import Trainer
+from rst.config import Schedule, Trainer
+from rst.data import ImageDataModule, ImageSet, Pool
 from rst.errors import RstError
-from rst.objectives import Madry, Standard, Trades
+from rst.objectives import Madry, Rslad, Standard, Trades
 from rst.training import Probe, fit
 from tests.makers import colour_data, colour_images
 
@@ -54,6 +56,42 @@ def test_another_precision_or_watch_is_the_same_training(finished, capsys):
     assert torch.equal(again[1].weight, finished[1][1].weight) and "Warning" not in capsys.readouterr().out
 
 
+def train_with_pool(folder, changed=None, schedule=None, **options):
+    """A distillation in which one value of the array or network called `changed` differs."""
+    random = np.random.default_rng(0)
+    arrays = {name: random.integers(200, size=(200, 8, 8, 3), dtype=np.uint8) for name in ("labelled", "pool")}
+    arrays |= {"labels": np.zeros(200, int), "probabilities": np.full((200, 3), 0.25), "kept": np.arange(0, 200, 2)}
+    torch.manual_seed(0)
+    objective, teacher = Rslad(layers(), PGD.for_training(Linf(0.03), 5)), layers()
+    if changed:
+        (arrays | {"teacher": teacher[1].bias.data})[changed][1] += 1
+    objective.use_teacher(teacher)
+    pool = Pool(ImageSet(arrays["pool"]), arrays["labels"], arrays["probabilities"], arrays["kept"])
+    schedule = Schedule(epochs=1, epoch_size=8, batch_size=8, **schedule or {})
+    data = ImageDataModule(ImageSet(arrays["labelled"], np.arange(200) % 3), pool, schedule=schedule)
+    return fit(objective, data, folder=folder, trainer=Trainer(**ON_CPU), **options).network[1].weight
+
+
+def test_one_other_image_label_or_weight_of_the_teacher_is_another_training(tmp_path):
+    train_with_pool(tmp_path)
+    for changed in ("labelled", "pool", "labels", "probabilities", "kept", "teacher"):
+        with pytest.raises(RstError, match="another training: its digest"):
+            train_with_pool(tmp_path, changed)
+
+
+def test_a_named_teacher_may_label_a_few_images_differently(tmp_path):
+    first = train_with_pool(tmp_path, teacher_id="first")
+    assert torch.equal(train_with_pool(tmp_path, "labels", teacher_id="first"), first)
+    for changed, name in [("pool", "first"), (None, "second"), (None, None)]:
+        with pytest.raises(RstError, match="another training"):
+            train_with_pool(tmp_path, changed, teacher_id=name)
+
+
+def test_a_key_without_effect_is_no_part_of_a_training(tmp_path):
+    first = train_with_pool(tmp_path)
+    assert torch.equal(train_with_pool(tmp_path, schedule={"adamw_rate": 0.5, "hold": 0.5, "warmup": 0.0}), first)
+
+
 def test_edited_code_is_reported_and_an_annealed_argument_is_no_other_training(tmp_path, capsys):
     for factor in (2, 3):
 
@@ -64,7 +102,7 @@ def test_edited_code_is_reported_and_an_annealed_argument_is_no_other_training(t
                 self.beta *= self.FACTOR
 
         train(tmp_path, Annealed, beta=factor)
-    assert "before the code of Annealed or a constant in it changed" in capsys.readouterr().out
+    assert "before the code of Annealed changed" in capsys.readouterr().out
 
 
 class Halving(Callback):
