@@ -1,10 +1,10 @@
 """Standard and robust accuracy of one of our runs, or of anyone's checkpoint.
 
-python -m rst.evaluate checkpoint=runs/MY_RUN evaluation=fast
+python -m rst.evaluate checkpoint=runs/MY_RUN
 python -m rst.evaluate 'checkpoint=runs/rst_trades-*' evaluation=autoattack
-python -m rst.evaluate checkpoint=models/cifar10/Linf/Wong2020Fast.pt evaluation=fast evaluation.save_images=true
+python -m rst.evaluate checkpoint=models/cifar10/Linf/Wong2020Fast.pt evaluation.save_images=true
 python -m rst.evaluate checkpoint=weights.pt model=custom model._target_=my_package.Network threat=l2
-python -m rst.evaluate checkpoint=runs/MY_RUN evaluation=fast export=model.onnx
+python -m rst.evaluate checkpoint=runs/MY_RUN export=model.onnx
 python -m rst.evaluate checkpoint=runs/MY_RUN evaluation=corruptions data.path=CIFAR-10-C
 """
 
@@ -19,7 +19,7 @@ from rst._cli.launch import run_on_ranks
 from rst.config._evaluate import EvaluateConfig
 from rst.config._threat_text import threat_text
 from rst.errors import RstError
-from rst.pipeline.evaluate_inputs import Training, matches_of, resolve
+from rst.pipeline.evaluate_inputs import StoredRun, matches_of, resolve
 
 if TYPE_CHECKING:
     from rst._runtime.world import World
@@ -41,24 +41,24 @@ def job(values: dict[str, Any]) -> str:
     return run_on_ranks(first.trainer, work, spread_over_gpus=first.spread_over_gpus)
 
 
-def _evaluate(config: EvaluateConfig, training: Training | None, world: "World") -> str:
+def _evaluate(config: EvaluateConfig, stored: StoredRun | None, world: "World") -> str:
     # Imported here so that --help and a mistyped key answer without loading torch.
     from rst.pipeline.checkpoint_evaluation import evaluate_checkpoint
 
-    folder, report = evaluate_checkpoint(config, training, world)
+    folder, report = evaluate_checkpoint(config, stored, world)
     world.say(_summary(report))
     world.say(f"The report, each image's outcome and the figures are in {folder}")
     accuracies = (f"{accuracy:.1%} {kind}" for kind, (accuracy, _, _) in _accuracies(report).items())
     return f"{', '.join(accuracies)}: {folder}"
 
 
-def _evaluate_each(jobs: list[tuple[EvaluateConfig, Training | None]], world: "World") -> str:
+def _evaluate_each(jobs: list[tuple[EvaluateConfig, StoredRun | None]], world: "World") -> str:
     """A checkpoint that cannot be evaluated stops no other."""
     lines, failed = [], 0
-    for number, (config, training) in enumerate(jobs, 1):
+    for number, (config, stored) in enumerate(jobs, 1):
         world.say(f"\n{number} of {len(jobs)}: {config.checkpoint}")
         try:
-            outcome = _evaluate(config, training, world)
+            outcome = _evaluate(config, stored, world)
         except RstError as error:
             world.say(f"Error: {error}")
             outcome, failed = f"failed: {error}", failed + 1
@@ -93,7 +93,8 @@ def _summary(report: Mapping[str, Any]) -> str:
             f"  {kind + ' accuracy':<18}{accuracy:7.2%}  (95% interval {low:.1%} to {high:.1%}, "
             f"on {count:,} of {report['examples_all']:,} test images)"
         )
-    return "\n".join([*lines, *report.get("notes", ()), *(f"Warning: {warning}" for warning in report["warnings"])])
+    lines += [*report["notes"], *(f"Leak: {leak}" for leak in report["leaks"])]
+    return "\n".join([*lines, *(f"Warning: {warning}" for warning in report["warnings"])])
 
 
 if __name__ == "__main__":

@@ -1,2 +1,2 @@
-# What the experiment or budget prefers for this threat; else pgd, or grid for threat=spatial.
-suite: ${oc.select:preferred.${threat.name}.suite,auto}
+# fast, or fast_and_pgd if one of PGD's keys is set; grid for threat=spatial.
+suite: auto

@@ -28,7 +28,7 @@ class EvaluateConfig(Job):
     seed: Seed = key(0, "the same setting as evaluation.seed")
     model: ForeignModel = key(ForeignModel(), "what another code base's checkpoint does not say")
     data: Data = key(Data(), "the test images; by default the run's own, else CIFAR-10")
-    threat: Threat = key(Threat(), "by default the run's own, else linf")
+    threat: Threat = key(Threat(), "by default the model's own, else linf")
     evaluation: Evaluation = key(Evaluation(), "the attacks")
     logger: Logger = key(Logger(name="csv"), "W&B", affects="nothing")
     trainer: Devices = key(Devices(), "devices", affects="nothing")

@@ -27,10 +27,10 @@ class Device(Section):
 class PredictConfig(Section):
     checkpoint: UserPath = key(..., "a run's folder or a checkpoint file")
     images: UserPath = key(..., "an image file, a folder with images at any depth, or a pattern such as 'new/*.jpg'")
-    out: UserPath = key(Path("predictions.csv"), "the table to write")
+    out: UserPath = key(Path("predictions.csv"), "the table to write; an earlier one is kept under another name")
     batch_size: Annotated[PositiveCount, Field(le=65_536)] | None = key(None, "by default what suits the device")
     trust: bool = key(False, "let the checkpoint name the code that builds its network")
-    cache_dir: UserPath | None = key(None, "accepted as by every command; predicting caches nothing")
+    cache_dir: UserPath | None = key(None, "as for every command")
     model: ForeignModel = key(ForeignModel(), "what another code base's checkpoint does not say")
     data: ImageReading = key(ImageReading(), "how images are prepared; by default as in the model's training")
     trainer: Device = key(Device(), "the device")

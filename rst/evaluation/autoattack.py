@@ -58,6 +58,8 @@ _SILENT = logging.Logger("pyautoattack", logging.CRITICAL)
 class APGD(AttackEvaluator):
     """APGD on cross-entropy, then targeted APGD."""
 
+    counts_checks = True
+
     def takes(self, threat: Threat) -> bool:
         return isinstance(threat, Ball) and threat.norm in _SETTINGS
 
@@ -114,12 +116,6 @@ class AutoAttack(APGD):
         library = _LibraryAttacks.of(trial)
         fab = [Stage(f"fab-t-{place}", partial(library.fab, place)) for place in _target_ranks(trial, FAB_TARGETS)]
         return [*super().stages(trial), *fab, Stage("square", library.square, uses_gradients=False)]
-
-
-def apgd_passes_per_robust_image(trial: Trial) -> int:
-    """A lower bound on what `evaluation=apgd` spends on an image that it cannot break."""
-    settings = _SETTINGS.get(trial.ball.norm, _SETTINGS["Linf"])
-    return 2 * STEPS * (settings.restarts + len(_target_ranks(trial, settings.targets)))
 
 
 def _is_narrowed(trial: Trial) -> bool:

@@ -12,7 +12,6 @@ from scipy import special
 from torch import Tensor
 
 from rst.attacks import Threat
-from rst.config._certify import CertifyKeys
 from rst.evaluation.evaluator import Evaluator, Trial
 from rst.evaluation.outputs import CURVE
 from rst.evaluation.result import CLEAN, Evaluation, wilson_interval
@@ -22,23 +21,20 @@ from rst.evaluation.subject import NO_CLASS, Examples
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from rst.evaluation.suite import Suite
-
 UNCERTIFIED = "uncertified"
 """In `broken_by`: the smoothed classifier is right, but its radius does not cover the threat."""
 
 # A ball of radius ε around an image of d values fits into the ℓ2 ball of radius ε·d to this power.
 _L2_EXPONENT = {"Linf": 0.5, "L2": 0.0, "L1": 0.0}
 _CURVE_POINTS = 41
-_DEFAULT = CertifyKeys()
 
 
 @dataclass(frozen=True)
 class Certify(Evaluator):
-    sigma: float = _DEFAULT.sigma
-    draws: int = _DEFAULT.draws
-    error_rate: float = _DEFAULT.error_rate
-    early_stop: bool = _DEFAULT.early_stop
+    sigma: float
+    draws: int
+    error_rate: float
+    early_stop: bool
 
     def takes(self, threat: Threat) -> bool:
         return threat.norm in _L2_EXPONENT
@@ -140,7 +136,7 @@ class Certify(Evaluator):
         return warnings
 
 
-def sigma_warnings(suite: "Suite", attack: Mapping[str, Any]) -> list[str]:
+def sigma_warnings(suite: Any, attack: Mapping[str, Any]) -> list[str]:
     """A warning if `suite` certifies at another σ than that of the training whose `attack.*` keys are given."""
     evaluator, trained = suite.evaluator(), attack.get("sigma")
     if not isinstance(evaluator, Certify) or attack.get("name") != "gaussian" or attack.get("_target_"):

@@ -5,16 +5,16 @@ and every block shows the same test images in the same order.
 """
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from tabulate import tabulate
 from torch import nn
 
+from rst._runtime.storage import cache_folder, file_stamp, memo_path
 from rst._runtime.world import World
 from rst.attacks import Linf, Threat
 from rst.data.image_set import ImageSet
-from rst.data.memo import cache_folder, file_stamp, memo_path
 from rst.data.read_log import ReadLog
 from rst.data.stores import Labels, Pixels
 from rst.errors import RstError
@@ -82,7 +82,7 @@ class Corruptions(Evaluator):
         missing = [name for name in CORRUPTIONS if name not in names]
         title = f"mean of {len(names)} of the 15 corruptions" if missing else "common corruptions"
         incomplete = f"The folder lacks {', '.join(missing)}. The mean of the others is not the benchmark's score."
-        evaluation = trial.result(
+        return trial.result(
             attack={"name": title, "corruptions": names},
             rows=rows,
             threat={"name": "corruptions"},
@@ -106,8 +106,8 @@ class Corruptions(Evaluator):
                 "robust_interval": _interval(right.mean((0, 1))),
             },
             notes=_as_lines(table),
+            has_clean_images=False,
         )
-        return replace(evaluation, has_clean_images=False)
 
 
 class _CorruptedImages(ImageSet):
@@ -173,6 +173,5 @@ def _interval(fractions: np.ndarray) -> list[float]:
 
 def _as_lines(table: dict[str, list[float]]) -> list[str]:
     rows = table | {"mean": np.mean(list(table.values()), 0).tolist()}
-    heading = f"{'severity':<18}" + "".join(f"{each:>7}" for each in (*range(1, SEVERITIES + 1), "mean"))
-    cells = {name: "".join(f"{each:>7.1%}" for each in (*row, np.mean(row))) for name, row in rows.items()}
-    return [heading, *(f"{name:<18}{row}" for name, row in cells.items())]
+    cells = [[name, *row, np.mean(row)] for name, row in rows.items()]
+    return tabulate(cells, ["severity", *map(str, range(1, SEVERITIES + 1)), "mean"], "plain", ".1%").splitlines()

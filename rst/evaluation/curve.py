@@ -44,7 +44,7 @@ def _multiples(threat: Threat) -> dict[float, Threat]:
 
 
 def _short_attack(trial: Trial, threat: Threat) -> Attack:
-    subject, steps = trial.subject, min(STEPS, trial.suite.steps)
+    subject, steps = trial.subject, min(STEPS, trial.suite.steps or STEPS)
 
     def attack(batch: Examples) -> Found:
         draw = keyed_draw(trial.suite.seed, batch.rows, 0)

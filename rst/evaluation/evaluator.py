@@ -6,21 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from inspect import signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
 
 from rst._runtime.storage import digest_of
 from rst.attacks import Ball, Threat
+from rst.config._identity import STAGE_VERSIONS
 from rst.data.image_set import ImageSet
 from rst.data.read_log import ReadLog
 from rst.evaluation.result import Evaluation
 from rst.evaluation.state import StateFile
 from rst.evaluation.subject import Examples, ModelUnderTest
-
-if TYPE_CHECKING:
-    from rst.evaluation.suite import Suite
 
 
 class Evaluator(ABC):
@@ -75,7 +73,8 @@ class Trial:
         subject: The model under test. `subject.network(images)` gives logits (N, classes) for images (N, C, H, W),
             `subject.predict(images)` gives classes (N,), and `subject.test` is the test set.
         threat: The set within which an attack may move an image.
-        suite: The settings of the evaluation.
+        suite: The `Suite`, which has the settings of the evaluation.
+        scored: The rows of the test set that count: all but those that the model has learnt from.
         first_logits: The logits of the first test images, (n, classes).
         folder: Where the state to resume from is kept, or None.
         weights_digest: Identifies the model's weights. It is empty without a folder.
@@ -83,7 +82,8 @@ class Trial:
 
     subject: ModelUnderTest
     threat: Threat
-    suite: "Suite"
+    suite: Any
+    scored: np.ndarray
     first_logits: np.ndarray
     folder: Path | None
     weights_digest: str
@@ -102,16 +102,21 @@ class Trial:
     @cached_property
     def drawn(self) -> np.ndarray:
         """The rows of the test set to evaluate, in the order of the seeded draw."""
-        return self.draw(len(self.subject.test))
+        order = self._shuffled(len(self.subject.test))
+        return order[np.isin(order, self.scored)][: self.suite.examples]
 
     def draw(self, count: int) -> np.ndarray:
         """The suite's seeded draw from `count` rows. A larger draw begins with a smaller one."""
+        return self._shuffled(count)[: self.suite.examples]
+
+    def _shuffled(self, count: int) -> np.ndarray:
         # The legacy generator's stream is frozen, so a seed means the same images under every NumPy.
-        return np.random.RandomState(self.suite.seed).permutation(count)[: self.suite.examples]
+        return np.random.RandomState(self.suite.seed).permutation(count)
 
     def state_file(self, settings: dict[str, Any]) -> StateFile:
         """Where the work under `settings`, on this model, threat and draw, is kept for a resume."""
-        identity = [self.weights_digest, self.subject.test.digest, self.threat.describe(), settings, len(self.drawn)]
+        identity = [STAGE_VERSIONS["version.evaluation"], self.weights_digest, self.threat.describe(), settings]
+        identity += [self.subject.test.digest, digest_of(self.scored.tolist()), len(self.drawn)]
         if code := self.suite.code:
             identity += [code, repr(self.suite.arguments())]
         path = self.folder and self.folder / f"evaluation-{digest_of(identity)}.npz"
@@ -168,7 +173,7 @@ class Trial:
             "threat": self.threat.describe(),
             "attack": {"suite": self.suite.name, **attack, "seed": self.suite.seed},
             "standard_accuracy_all": None,
-            "examples_all": len(test),
+            "examples_all": len(self.scored),
             "warnings": [],
             "rows": rows,
             "labels": self.subject.labels[rows],

@@ -4,7 +4,7 @@ It works on pairs of an image and a wrong class. The first stage, `sort`, screen
 the fraction of the clean margin that remains. The later stages refine the pairs with the least remaining.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,11 +15,10 @@ from torch import Tensor
 from rst.attacks import Found
 from rst.attacks.margin import NEAR, NEAR_STEPS, MarginAttack
 from rst.attacks.noise import keyed_draw
-from rst.evaluation.autoattack import apgd_passes_per_robust_image
 from rst.evaluation.evaluator import Trial
 from rst.evaluation.result import Evaluation
+from rst.evaluation.searches import PGDRestarts
 from rst.evaluation.stages import AttackEvaluator, Stage
-from rst.evaluation.state import State
 from rst.evaluation.subject import Examples
 
 
@@ -33,17 +32,10 @@ class _Effort(NamedTuple):
     steps: int
     from_noise: bool = True
     starts: int = 1
-    cut_off: float | None = None
-    """In a stage that is cut short to limit the cost, it attacks only pairs whose `_priority` is below this."""
 
     def pairs(self, remaining: Tensor) -> Tensor:
         """Whether to attack each pair (N, T), given the fraction (N, T) of its margin that the screening left."""
-        chosen = (remaining < self.below).scatter(1, remaining.argsort(dim=1, stable=True)[:, : self.nearest], True)
-        return chosen if self.cut_off is None else chosen & (_priority(remaining) < self.cut_off)
-
-    @property
-    def passes_per_pair(self) -> int:
-        return self.starts * (2 * self.steps + 1)
+        return (remaining < self.below).scatter(1, remaining.argsort(dim=1, stable=True)[:, : self.nearest], True)
 
 
 _EFFORTS = {
@@ -56,24 +48,26 @@ _EFFORTS = {
     "all": _Effort(np.inf, 0, 30),
     "long": _Effort(0.5, 3, 100),
     "all-long": _Effort(np.inf, 0, 100),
-    "all-long-2": _Effort(np.inf, 0, 100),
+    **{f"all-long-{number}": _Effort(np.inf, 0, 100) for number in range(2, 11)},
 }
 _STAGES = ("sort", *_EFFORTS)
 _ALWAYS = _STAGES[:4]
 # The further stages begin if one of these two has broken more than this fraction of the images.
 _ROUGH = {"near": 0.05, "nearest": 0.004}
-# Each further stage is followed by the next if it broke more than this fraction.
+# Each further stage is followed by the next if it broke at least this fraction.
 _WORTH_MORE = 0.001
+# The starts of a stage draw their noise under the stage's number plus multiples of this.
+_STARTS_APART = 8
 
 
-class _Uncapped(AttackEvaluator):
-    """The suite as rst 0.2 ran it, with no limit on its cost."""
+class Fast(AttackEvaluator):
+    """Four stages that always run, and on a rough model further ones for as long as they find errors."""
 
-    # Stored states go by the version, and reports keep versions apart. Count it up when the stages change.
-    version = 3
+    counts_checks = True
 
     def settings(self, trial: Trial) -> dict[str, Any]:
-        return {"name": "fast margin attack", "targets": _targets(trial), "version": self.version}
+        # Stored states go by the version, and reports keep versions apart. Count it up when the stages change.
+        return {"name": "fast margin attack", "targets": _targets(trial), "version": 5}
 
     def notes_per_image(self, trial: Trial) -> int:
         """The screened classes, and then the fraction of each one's margin that remains."""
@@ -84,70 +78,55 @@ class _Uncapped(AttackEvaluator):
         return [screening, *(_refining(trial, name, effort) for name, effort in _EFFORTS.items())]
 
     def is_needed(self, stage: str, broken_by: np.ndarray) -> bool:
-        if stage in _ALWAYS:
+        if stage in _ALWAYS or stage not in _STAGES:
             return True
         previous = _STAGES[_STAGES.index(stage) - 1]
-        limits = _ROUGH if previous in _ALWAYS else {previous: _WORTH_MORE}
-        return any((broken_by == name).mean() > fraction for name, fraction in limits.items())
+        if previous in _ALWAYS:
+            return any((broken_by == name).mean() > fraction for name, fraction in _ROUGH.items())
+        return bool((broken_by == previous).mean() >= _WORTH_MORE)
 
     def run(self, trial: Trial) -> Evaluation:
         evaluation = super().run(trial)
-        if (late := int((evaluation.broken_by == _STAGES[-1]).sum())) > _WORTH_MORE * evaluation.examples:
+        if (late := int((evaluation.broken_by == _STAGES[-1]).sum())) >= _WORTH_MORE * evaluation.examples:
             evaluation.warnings.append(
-                f"The last and longest stage of evaluation=fast still broke {late:,} image(s), so robust accuracy may "
-                f"be too high. {self.remedy}."
+                f"Gradients may be masked: the tenth round of the longest attack still broke {late:,} image(s), as "
+                f"if by chance. {self.remedy}."
             )
-        return replace(evaluation, details=evaluation.details | {"passes": evaluation.passes})
+        evaluation.details["passes"] = evaluation.passes
+        return evaluation
 
 
-class Fast(_Uncapped):
-    """After its first four stages, it spends no more than `evaluation=apgd` would on the images that are still robust.
+@dataclass(frozen=True)
+class FastAndPGD(Fast):
+    """`fast`, and then PGD on the images that withstood it. PGD's own figure is reported beside the joint one."""
 
-    The first stage that does not fit is cut short to its most promising pairs, and is the last.
-    """
+    steps: int
+    step_size: float | None
+    restarts: int
 
-    version = 4
-    _capped_stage: str | None = None
+    def settings(self, trial: Trial) -> dict[str, Any]:
+        fast, pgd = super().settings(trial), self._pgd().settings(trial)
+        return fast | pgd | {"name": f"{fast['name']} and {pgd['name']}"}
+
+    def stages(self, trial: Trial) -> list[Stage]:
+        return super().stages(trial) + [stage._replace(always=True) for stage in self._pgd().stages(trial)]
 
     def run(self, trial: Trial) -> Evaluation:
-        # An evaluation that rst 0.2 began ends by that version's rule.
-        if _Uncapped()._state_file(trial).load():
-            return _Uncapped().run(trial)
-        self._capped_stage = None
-        evaluation = super().run(trial)
-        if self._capped_stage:
-            evaluation.warnings.append(
-                f"evaluation=fast stopped early, at its stage '{self._capped_stage}', since going on could cost more "
-                "passes than evaluation=apgd. Its stages were still finding errors, so robust accuracy may be a little "
-                f"too high. {self.remedy}."
-            )
-        return replace(evaluation, details=evaluation.details | {"capped_stage": self._capped_stage})
+        evaluation, restarts = super().run(trial), self._pgd().stages(trial)
+        # For its own figure, PGD also has to try the images that were broken before its turn.
+        is_earlier = np.isin(evaluation.broken_by, _STAGES)
+        missed = evaluation.rows[is_earlier]
+        for restart in restarts:
+            missed = missed[~trial.subject.breaks(restart.attack, missed, restart.name)]
+        withstood = evaluation.correct & ~is_earlier & ~np.isin(evaluation.broken_by, [each.name for each in restarts])
+        accuracy = evaluation.details["pgd_robust_accuracy"] = (
+            int(withstood.sum()) + len(missed)
+        ) / evaluation.examples
+        evaluation.notes.append(f"{self._pgd().settings(trial)['name']} alone leaves {accuracy:.2%} robust.")
+        return evaluation
 
-    def _next_stage(self, trial: Trial, stage: Stage, state: State, broken_by: np.ndarray) -> Stage | None:
-        if self._capped_stage or not self.is_needed(stage.name, broken_by):
-            return None
-        if stage.name in _ALWAYS:
-            return stage
-        # All of this is as it was when the stage began, so that a resumed evaluation decides the same.
-        number, effort = _STAGES.index(stage.name), _EFFORTS[stage.name]
-        robust = trial.drawn[state.survived[trial.drawn] >= number]
-        spent = len(trial.drawn) + int(state.passes_by_stage[:number].sum())
-        unspent = len(robust) * apgd_passes_per_robust_image(trial) - spent
-        remaining = torch.from_numpy(state.notes[robust, _targets(trial) :])
-        wanted = _priority(remaining)[effort.pairs(remaining)].sort().values
-        if len(wanted) * effort.passes_per_pair <= max(unspent, 0):
-            return stage
-        self._capped_stage = stage.name
-        # APGD spends less on each image that this stage goes on to break, so half of the passes are held back.
-        affordable = unspent // 2 // effort.passes_per_pair
-        if affordable <= 0:
-            return None
-        return _refining(trial, stage.name, effort._replace(cut_off=wanted[affordable].item()))
-
-
-def _priority(remaining: Tensor) -> Tensor:
-    """(N, T), lowest first: every image's nearest pair comes before any image's second nearest."""
-    return remaining.argsort(dim=1, stable=True).argsort(dim=1) + remaining.sigmoid()
+    def _pgd(self) -> PGDRestarts:
+        return PGDRestarts(self.steps, self.step_size, self.restarts)
 
 
 def _attack(trial: Trial) -> MarginAttack:
@@ -176,7 +155,7 @@ def _refine(trial: Trial, effort: _Effort, number: int, batch: Examples, notes: 
         return found
     # An image has a copy for each start. They run side by side, which keeps the batches full.
     copies = owners.repeat(effort.starts)
-    restarts = number + len(_EFFORTS) * (torch.arange(len(copies), device=copies.device) // len(owners))
+    restarts = number + _STARTS_APART * (torch.arange(len(copies), device=copies.device) // len(owners))
     images, draw = batch.images[copies], keyed_draw(trial.suite.seed, batch.rows[copies], restarts)
     start = trial.ball.sample(images, draw) if effort.from_noise else None
     broken, points = _attack(trial).refine(

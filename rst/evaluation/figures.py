@@ -9,7 +9,7 @@ import numpy as np
 from rst.attacks import Threat
 from rst.config._threat_text import threat_text
 from rst.data.image_set import ImageSet
-from rst.evaluation.result import Evaluation, shortened, wilson_interval
+from rst.evaluation.result import Answers, Evaluation, shortened, wilson_interval
 from rst.evaluation.state import GALLERY_SIZE, State
 from rst.evaluation.subject import NO_CLASS
 
@@ -67,29 +67,34 @@ def draw_broken_examples(test: ImageSet, state: State) -> "Figure | None":
     return _sheet(tiles, len(rows))
 
 
-def worst_errors(evaluation: Evaluation) -> np.ndarray:
-    """The positions of the errors in the evaluation's arrays, the worst first.
+def worst_errors(answers: Answers) -> np.ndarray:
+    """The positions of the errors in the arrays of `answers`, the worst first.
 
     Errors on clean images come before those that needed an attack. Within each kind, a higher confidence comes first.
     """
-    errors = np.flatnonzero(evaluation.attacked_predictions != evaluation.labels)
-    confidences = np.zeros(evaluation.examples) if evaluation.confidences is None else evaluation.confidences
-    return errors[np.lexsort((-np.nan_to_num(confidences[errors]), evaluation.correct[errors]))]
+    errors, correct = (
+        np.flatnonzero(answers.attacked_predictions != answers.labels),
+        answers.predictions == answers.labels,
+    )
+    return errors[np.lexsort((-np.nan_to_num(answers.confidences[errors]), correct[errors]))]
 
 
 def draw_worst_errors(evaluation: Evaluation, test: ImageSet) -> "Figure | None":
     """The clean images of the worst errors, with their names and classes. None if there is no error."""
-    worst, names = worst_errors(evaluation)[:_WORST_ERRORS], evaluation.class_names
+    worst, names, tiles = worst_errors(evaluation.answers)[:_WORST_ERRORS], evaluation.class_names, []
     if not len(worst):
         return None
-    rows, tiles = evaluation.rows[worst], []
-    for image, title, index in zip(test.take(rows) / 255, _image_names(test, rows), worst, strict=True):
-        confidence = np.nan if evaluation.confidences is None else evaluation.confidences[index]
-        caption = [title, f"label: {_class_name(names, evaluation.labels[index])}"]
+    rows, *columns = (column[worst] for column in evaluation.answers)
+    images, titles = test.take(rows) / 255, _image_names(test, rows)
+    for image, title, label, prediction, attacked, confidence in zip(images, titles, *columns, strict=True):
         percent = "" if np.isnan(confidence) else f", {confidence:.0%}"
-        caption.append(f"model: {_class_name(names, evaluation.predictions[index], 11)}{percent}")
-        if evaluation.correct[index]:
-            caption.append(f"attacked: {_class_name(names, evaluation.attacked_predictions[index])}")
+        caption = [
+            title,
+            f"label: {_class_name(names, label)}",
+            f"model: {_class_name(names, prediction, 11)}{percent}",
+        ]
+        if prediction == label:
+            caption.append(f"attacked: {_class_name(names, attacked)}")
         tiles.append(_Tile(image, caption))
     return _sheet(tiles, min(len(tiles), _ERRORS_IN_A_ROW))
 
@@ -101,15 +106,15 @@ def draw_confusion(evaluation: Evaluation) -> "Figure":
     """
     from matplotlib.figure import Figure
 
-    labels, attacked = evaluation.labels, evaluation.attacked_predictions
-    panels = {"Clean" if evaluation.has_clean_images else "Corrupted": evaluation.predictions}
-    if not np.array_equal(attacked, evaluation.predictions):
-        panels["Attacked"] = attacked
+    _, labels, clean, attacked, _ = evaluation.answers
+    panels = {"Clean" if evaluation.has_clean_images else "Corrupted": (labels, clean)}
+    if not np.array_equal(attacked, clean):
+        panels["Attacked"] = (evaluation.labels, evaluation.attacked_predictions)
     count, wrong = len(evaluation.class_names), attacked != labels
     errors = np.bincount(np.concatenate([labels[wrong], attacked[wrong & (attacked != NO_CLASS)]]), minlength=count)
     classes = np.sort(np.argsort(-errors, kind="stable")[:_MOST_CLASSES_DRAWN])
     names = [_class_name(evaluation.class_names, each, 16) for each in classes]
-    matrices = [confusion_matrix(labels, predictions, classes) for predictions in panels.values()]
+    matrices = [confusion_matrix(*panel, classes) for panel in panels.values()]
     if not any(matrix[:, -1].any() for matrix in matrices):
         matrices = [matrix[:, :-1] for matrix in matrices]
 
@@ -121,7 +126,7 @@ def draw_confusion(evaluation: Evaluation) -> "Figure":
         left = margin + number * (side + 0.3)
         axes = figure.add_axes((left / width, margin / height, side / width, side / height))
         _draw_matrix(axes, matrix, names, names_rows=number == 0)
-        scope = f"{len(classes)} of {count:,} classes" if len(classes) < count else f"{evaluation.examples:,} images"
+        scope = f"{len(classes)} of {count:,} classes" if len(classes) < count else f"{matrix.sum():,} images"
         axes.set_title(f"{title}, {scope}", fontsize=10)
     return figure
 

@@ -1,11 +1,10 @@
 """Signs that gradients mislead the attack, so that robust accuracy comes out too high (Athalye et al. 2018).
 
-See https://arxiv.org/abs/1802.00420. The checks only warn. The reported accuracy stays that of the named
-suite, so that it can be compared.
+See https://arxiv.org/abs/1802.00420. Each check counts the images on which it finds its sign.
 """
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from rst.attacks import PGD, Ball, Found, Loss, cross_entropy
 from rst.attacks.noise import keyed_draw
+from rst.attacks.pgd import input_gradient
 from rst.attacks.search import chunks
 from rst.evaluation.evaluator import Trial
 from rst.evaluation.result import CLEAN
@@ -36,26 +36,22 @@ _ALARMS = {
 
 
 def check_for_masking(
-    trial: Trial,
-    predictions: np.ndarray,
-    broken_by: np.ndarray,
-    gradient_free: list[str],
-    *,
-    thorough: bool,
-    remedy: str,
-) -> tuple[dict[str, Any], list[str]]:
-    """What each check counted, and a warning for each that failed. `gradient_free` names such stages of the suite."""
+    trial: Trial, predictions: np.ndarray, broken_by: np.ndarray, gradient_free: list[str], *, thorough: bool
+) -> dict[str, dict[str, int]]:
+    """What each check counted, and among how many images. `gradient_free` names such stages of the suite."""
     subject, drawn = trial.subject, trial.drawn
     rows = drawn[: trial.suite.diagnostic_examples]
-    if not len(rows):
-        return {}, []
-    warnings = _check_outputs(subject, rows[: min(subject.batch_size, 16)])
     # The probes step along gradients, which only a norm ball allows.
-    if not isinstance(trial.threat, Ball) or trial.threat.epsilon == 0:
-        return {}, warnings
+    if not len(rows) or not isinstance(trial.threat, Ball) or trial.threat.epsilon == 0:
+        return {}
 
-    robust = rows[broken_by[rows] == ""]
-    counts = {name: (int(hit.sum()), len(rows)) for name, hit in _probe(trial, robust, thorough).items()}
+    robust = probed = rows[broken_by[rows] == ""]
+    if not thorough:
+        # A weak PGD misses errors even without masking, so run PGD-10 before the masking checks.
+        proper = pgd_attack(trial, PGD.for_evaluation(trial.ball, PROBE_STEPS), _PROBE_RESTART)
+        probed = robust[~subject.breaks(proper, robust, "Checks")]
+    checks = {"zero_gradient": partial(_has_no_gradient, subject), **probes(trial)}
+    counts = {name: (int(subject.breaks(check, probed, "Checks").sum()), len(rows)) for name, check in checks.items()}
     # An unbounded attack can reach any image that the model puts in another class. A model that gives nearly all
     # images one class may have no such image, and is then truly robust, so that class is left out.
     fractions = np.bincount(predictions[predictions >= 0], minlength=subject.test.num_classes) / len(predictions)
@@ -63,13 +59,27 @@ def check_for_masking(
     counts["unbounded"] = (int((~subject.breaks(_unbounded(trial), movable, "Checks")).sum()), len(rows))
     for name in _ALARMS.keys() & gradient_free:
         counts[name] = (int((broken_by[drawn] == name).sum()), int((broken_by[drawn] != CLEAN).sum()))
+    return {name: {"count": count, "examples": examples} for name, (count, examples) in counts.items()}
 
-    for name, (count, examples) in counts.items():
+
+def masking_warnings(checks: dict[str, dict[str, int]], remedy: str) -> list[str]:
+    warnings = []
+    for name, check in checks.items():
         least, fraction, finding = _ALARMS[name]
-        if count >= max(least, fraction * examples):
-            found = finding.format(count=f"{count:,} of {examples:,} images")
-            warnings.append(f"Gradients may be masked: {found}. Robust accuracy is then too high. {remedy}.")
-    return {name: {"count": count, "examples": examples} for name, (count, examples) in counts.items()}, warnings
+        if check["count"] >= max(least, fraction * check["examples"]):
+            found = finding.format(count="{count:,} of {examples:,} images".format_map(check))
+            warnings.append(f"Gradients may be masked: {found}. Other errors may then be hidden too. {remedy}.")
+    return warnings
+
+
+def probes(trial: Trial) -> dict[str, Attack]:
+    """The checks that are attacks within the threat, so that what they find are real errors."""
+    subject, threat = trial.subject, trial.ball
+    return {
+        "noise": partial(_noise, subject, threat, trial.suite.seed),
+        "one_step": partial(_from_clean, subject, PGD(threat, 1, threat.epsilon)),
+        "margin_loss": pgd_attack(trial, PGD(threat, PROBE_STEPS, threat.epsilon / 4), _PROBE_RESTART, _margin),
+    }
 
 
 def pgd_attack(trial: Trial, pgd: PGD, restart: int, loss: Loss = cross_entropy) -> Attack:
@@ -82,55 +92,22 @@ def pgd_attack(trial: Trial, pgd: PGD, restart: int, loss: Loss = cross_entropy)
     return attack
 
 
-def _check_outputs(subject: ModelUnderTest, rows: np.ndarray) -> list[str]:
-    images = subject.examples(rows).images
-    first, *others = (subject.network(images).nan_to_num() for _ in range(3))
-    varies = any((other - first).abs().max() > 1e-4 * first.abs().max() for other in others)
-    sums_to_one = bool((first >= 0).all() and ((first.sum(1) - 1).abs() < 1e-4).all())
-    findings = (
-        "The model's outputs are random: the same image gives different logits. These attacks assume a fixed "
-        "function, so neither accuracy can be trusted. Fix the randomness, or attack its expectation.",
-        "The model returns probabilities, which weakens the attacks' gradients. Remove its last softmax.",
-    )
-    return [text for text, found in zip(findings, subject.world.any(varies, sums_to_one), strict=True) if found]
-
-
-def _probe(trial: Trial, robust: np.ndarray, thorough: bool) -> dict[str, np.ndarray]:
-    subject, threat = trial.subject, trial.ball
-    if not thorough:
-        # A weak PGD misses errors even without masking, so run PGD-10 before the masking checks.
-        proper = pgd_attack(trial, PGD.for_evaluation(threat, PROBE_STEPS), _PROBE_RESTART)
-        robust = robust[~subject.breaks(proper, robust, "Checks")]
-    probes = {
-        "zero_gradient": lambda batch: Found(_has_no_gradient(subject, batch), batch.images),
-        "noise": lambda batch: _noise(subject, threat, trial.suite.seed, batch),
-        "one_step": lambda batch: _from_clean(subject, PGD(threat, 1, threat.epsilon), batch),
-        "margin_loss": pgd_attack(trial, PGD(threat, PROBE_STEPS, threat.epsilon / 4), _PROBE_RESTART, _margin),
-    }
-    return {name: subject.breaks(probe, robust, "Checks") for name, probe in probes.items()}
-
-
-def _has_no_gradient(subject: ModelUnderTest, batch: Examples) -> Tensor:
-    flags = []
-    for part in chunks(len(batch.images), subject.batch_size):
-        with torch.enable_grad():
-            images = batch.images[part].detach().requires_grad_()
-            loss = cross_entropy(subject.network(images), batch.labels[part]).sum()
-            gradient = (
-                torch.autograd.grad(loss, images, materialize_grads=True)[0] if loss.requires_grad else 0 * images
-            )
-        flags.append(gradient.nan_to_num(0.0).flatten(1).eq(0).all(1))
-    return torch.cat(flags)
+def _has_no_gradient(subject: ModelUnderTest, batch: Examples) -> Found:
+    parts = chunks(len(batch.images), subject.batch_size)
+    gradients = [input_gradient(subject.network, batch.images[at], cross_entropy, batch.labels[at])[0] for at in parts]
+    return Found(torch.cat(gradients).flatten(1).eq(0).all(1), batch.images)
 
 
 def _noise(subject: ModelUnderTest, threat: Ball, seed: int, batch: Examples) -> Found:
     """Random points on the ball's surface, which do more harm than those inside."""
-    broken = torch.zeros_like(batch.labels, dtype=torch.bool)
+    broken, perturbed = torch.zeros_like(batch.labels, dtype=torch.bool), batch.images.clone()
     for draw in range(_NOISE_DRAWS):
         noise = keyed_draw(seed, batch.rows, _PROBE_RESTART - 1 - draw)(batch.images[0].numel()) - 0.5
-        moved = batch.images + threat.epsilon * threat.direction(noise.view(batch.images.shape))
-        broken |= subject.predict(threat.project(moved, batch.images)) != batch.labels
-    return Found(broken, batch.images)
+        step = threat.epsilon * threat.direction(noise.view(batch.images.shape))
+        moved = threat.project(batch.images + step, batch.images)
+        wrong = subject.predict(moved) != batch.labels
+        broken[wrong], perturbed[wrong] = True, moved[wrong]
+    return Found(broken, perturbed)
 
 
 def _from_clean(subject: ModelUnderTest, pgd: PGD, batch: Examples) -> Found:
@@ -141,8 +118,7 @@ def _unbounded(trial: Trial) -> Attack:
     """PGD within a radius that covers every image, from the clean one: pure noise can be a plateau of honest models."""
     threat, subject = trial.ball, trial.subject
     radius = threat.diameter(subject.test.image_shape)
-    pgd = PGD(replace(threat, epsilon=radius), 50, radius / 25)
-    return lambda batch: _from_clean(subject, pgd, batch)
+    return partial(_from_clean, subject, PGD(replace(threat, epsilon=radius), 50, radius / 25))
 
 
 def _margin(logits: Tensor, labels: Tensor) -> Tensor:

@@ -16,6 +16,8 @@ from rst.evaluation.result import Evaluation
 
 OUTCOMES, ADVERSARIAL = "outcomes.csv", "adversarial.npz"
 FIGURES = CURVE, BROKEN, CONFUSION, WORST = "curve.png", "broken_examples.png", "confusion.png", "worst_errors.png"
+PICTURES = (BROKEN, WORST)
+"""The figures that show test images and their files' names."""
 
 
 def write_outputs(folder: Path, evaluation: Evaluation, test: ImageSet) -> None:

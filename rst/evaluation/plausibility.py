@@ -13,30 +13,30 @@ _LEAST_IMAGES = 20
 
 
 def implausible_result_warnings(trial: Trial, evaluation: Evaluation) -> list[str]:
-    answers = _one_class(evaluation) or _near_chance(evaluation) if evaluation.examples >= _LEAST_IMAGES else None
-    return [text for text in (answers, _spare_outputs(trial), _radius_in_grey_levels(trial)) if text]
+    _, labels, predictions, *_ = evaluation.answers
+    guessing = None
+    if len(labels) >= _LEAST_IMAGES:
+        guessing = _one_class(labels, predictions, evaluation.class_names) or _near_chance(labels, predictions)
+    return [text for text in (guessing, _spare_outputs(trial), _radius_in_grey_levels(trial)) if text]
 
 
-def _one_class(evaluation: Evaluation) -> str | None:
+def _one_class(labels: np.ndarray, predictions: np.ndarray, class_names: list[str]) -> str | None:
     """The labels may lean to one class too, so this warns only if the other classes are predicted far too rarely."""
-    classes, counts = np.unique(evaluation.predictions, return_counts=True)
-    favourite, others = classes[counts.argmax()], evaluation.examples - counts.max()
-    if favourite < 0 or others > 0.02 * evaluation.examples or 4 * others >= (evaluation.labels != favourite).sum():
+    classes, counts = np.unique(predictions, return_counts=True)
+    favourite, others = classes[counts.argmax()], len(labels) - counts.max()
+    if favourite < 0 or others > 0.02 * len(labels) or 4 * others >= (labels != favourite).sum():
         return None
     return (
-        f"The model predicts one class, {evaluation.class_names[favourite]!r}, for {counts.max():,} of "
-        f"{evaluation.examples:,} images, so its robust accuracy says nothing about robustness. Either its training "
-        "failed, or it expects another normalisation of its input."
+        f"The model predicts one class, {class_names[favourite]!r}, for {counts.max():,} of {len(labels):,} images, "
+        "so its robust accuracy says nothing about robustness. Either its training failed, or it expects another "
+        "normalisation of its input."
     )
 
 
-def _near_chance(evaluation: Evaluation) -> str | None:
+def _near_chance(labels: np.ndarray, predictions: np.ndarray) -> str | None:
     """Warn below chance plus five points (or twice chance, if that is less) plus one standard error."""
-    chance = 1 / max(len(np.unique(evaluation.labels)), 2)
-    accuracy, count = float((evaluation.predictions == evaluation.labels).mean()), evaluation.examples
-    if evaluation.standard_accuracy_all is not None:
-        accuracy, count = evaluation.standard_accuracy_all, evaluation.examples_all
-    if accuracy > chance + min(0.05, chance) + sqrt(chance * (1 - chance) / count):
+    chance, accuracy = 1 / max(len(np.unique(labels)), 2), (predictions == labels).mean()
+    if accuracy > chance + min(0.05, chance) + sqrt(chance * (1 - chance) / len(labels)):
         return None
     return (
         f"The model is right on {accuracy:.1%} of the images, which is no better than chance ({chance:.1%}) or close "

@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import nan, sqrt
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from tabulate import tabulate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,6 +18,16 @@ CLEAN = "clean"
 _MOST_CLASSES_LISTED, _WORST_CLASSES_LISTED = 20, 10
 
 
+class Answers(NamedTuple):
+    """What a model said about some images. The fields are arrays (N,), and mean the same as in `Evaluation`."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    predictions: np.ndarray
+    attacked_predictions: np.ndarray
+    confidences: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Evaluation:
     """The result of `evaluate`. Its arrays have one entry for each of the N evaluated images, in the test set's order.
@@ -24,8 +35,8 @@ class Evaluation:
     Attributes:
         threat: The threat's name and size.
         attack: The suite's name, and the settings that decide its result.
-        standard_accuracy_all: The accuracy on the whole clean test set, or None if under 2% of it was evaluated.
-        examples_all: The size of the whole test set.
+        standard_accuracy_all: The accuracy on the whole clean test set, or None if the suite looks only at its draw.
+        examples_all: The size of the whole test set, without the images that were `left_out`.
         warnings: Reasons to distrust the result, such as signs of masked gradients.
         rows: Each image's index in the test set, (N,).
         labels: The true classes, (N,).
@@ -46,6 +57,9 @@ class Evaluation:
         figures: For each file name, a function that draws the figure, or returns None if there is nothing to show.
         files: Each image's file from `data.path` on, or None if the images did not come from image files.
         confidences: The probability that the model gives to each of `predictions`, (N,), with NaN where it has none.
+        whole: The answers for the whole test set, if the suite has them. Those that were not drawn are not attacked.
+        left_out: How many test images do not count, since the model has learnt from them.
+        leaks: A sentence for each leak that `allow_leak` let through.
     """
 
     threat: dict[str, Any]
@@ -71,6 +85,15 @@ class Evaluation:
     figures: dict[str, Callable[[], "Figure | None"]] = field(default_factory=dict, repr=False)
     files: list[str] | None = field(default=None, repr=False)
     confidences: np.ndarray | None = field(default=None, repr=False)
+    whole: Answers | None = field(default=None, repr=False)
+    left_out: int = field(default=0, repr=False)
+    leaks: list[str] = field(default_factory=list, repr=False)
+
+    @property
+    def answers(self) -> Answers:
+        """For all the images that the model has seen: the whole test set, or else the N evaluated ones."""
+        confidences = np.full(self.examples, nan) if self.confidences is None else self.confidences
+        return self.whole or Answers(self.rows, self.labels, self.predictions, self.attacked_predictions, confidences)
 
     @property
     def correct(self) -> np.ndarray:
@@ -100,6 +123,8 @@ class Evaluation:
     def as_report(self) -> dict[str, Any]:
         """The accuracies, their intervals and the checks as plain JSON, under the keys of report.json."""
         unknown = () if self.has_clean_images else ("standard_accuracy", "standard_interval")
+        per_class = self._per_class()
+        accuracies = [each["standard_accuracy"] for each in per_class if each["standard_accuracy"] is not None]
         return {
             "standard_accuracy": self.standard_accuracy,
             "robust_accuracy": self.robust_accuracy,
@@ -108,30 +133,33 @@ class Evaluation:
             "robust_interval": wilson_interval(int(self.robust.sum()), self.examples),
             "standard_accuracy_all": self.standard_accuracy_all,
             "examples_all": self.examples_all,
+            "balanced_accuracy": float(np.mean(accuracies)) if accuracies else None,
+            "left_out": self.left_out,
+            "leaks": list(self.leaks),
             "threat": self.threat,
             "attack": self.attack,
             "warnings": list(self.warnings),
             "broken_by": {stage: int((self.broken_by == stage).sum()) for stage in (CLEAN, *self.stages)},
             "checks": self.checks,
             "curve": self.curve,
-            "per_class": self._per_class(),
+            "per_class": per_class,
             **dict.fromkeys(unknown),
             **self.details,
         }
 
     def _per_class(self) -> list[dict[str, Any]]:
-        counts = (
-            np.bincount(labels, minlength=len(self.class_names)).tolist()
-            for labels in (self.labels, self.labels[self.correct], self.labels[self.robust])
-        )
+        seen = self.answers
+        groups = (seen.labels, seen.labels[seen.predictions == seen.labels], self.labels, self.labels[self.robust])
+        counts = (np.bincount(labels, minlength=len(self.class_names)).tolist() for labels in groups)
         return [
             {
                 "class": name,
                 "examples": examples,
                 "standard_accuracy": correct / examples if examples and self.has_clean_images else None,
-                "robust_accuracy": robust / examples if examples else None,
+                "attacked_examples": attacked,
+                "robust_accuracy": robust / attacked if attacked else None,
             }
-            for name, examples, correct, robust in zip(self.class_names, *counts, strict=True)
+            for name, examples, correct, attacked, robust in zip(self.class_names, *counts, strict=True)
         ]
 
 
@@ -145,15 +173,12 @@ def accuracy_by_class(report: Mapping[str, Any]) -> list[str]:
     classes, title = [each for each in report["per_class"] if each["examples"]], "class"
     if len(classes) > _MOST_CLASSES_LISTED:
         title = f"worst {_WORST_CLASSES_LISTED} of {len(classes):,} classes"
-        classes.sort(key=lambda each: (each["robust_accuracy"], each["standard_accuracy"] or 0))
+        classes.sort(key=lambda each: (not each["attacked_examples"], each["robust_accuracy"] or 0))
         del classes[_WORST_CLASSES_LISTED:]
-    names = [shortened(each["class"], 40) for each in classes]
-    width = max(map(len, [title, *names]))
-    lines = [f"  {title:<{width}}{'images':>9}{'standard':>10}{robust_name(report):>11}"]
-    for name, each in zip(names, classes, strict=True):
-        standard = "" if each["standard_accuracy"] is None else f"{each['standard_accuracy']:.1%}"
-        lines.append(f"  {name:<{width}}{each['examples']:>9,}{standard:>10}{each['robust_accuracy']:>11.1%}")
-    return lines
+    columns = ("examples", "standard_accuracy", "attacked_examples", "robust_accuracy")
+    rows = [[shortened(each["class"], 40), *(each[column] for column in columns)] for each in classes]
+    headers = [title, "images", "standard", "drawn", robust_name(report)]
+    return tabulate(rows, headers, "plain", floatfmt=".1%", intfmt=",", disable_numparse=[0]).splitlines()
 
 
 def shortened(name: str, length: int) -> str:

@@ -6,19 +6,20 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from torch import Tensor, nn
+from torch import nn
 
 from rst._runtime.hardware import pick_device
 from rst._runtime.networks import weights_digest
 from rst._runtime.world import World
 from rst.attacks import Threat
-from rst.data.image_set import ImageSet, describe_shape
+from rst.data.image_set import ImageSet
 from rst.errors import RstError
 from rst.evaluation.evaluator import Trial
+from rst.evaluation.leaks import scored_rows
 from rst.evaluation.outputs import write_outputs
 from rst.evaluation.plausibility import implausible_result_warnings
 from rst.evaluation.result import Evaluation
-from rst.evaluation.subject import ModelUnderTest, prepared
+from rst.evaluation.subject import prepared
 from rst.evaluation.suite import Suite, check_suite
 from rst.models.checking import check_classes
 
@@ -31,20 +32,25 @@ def evaluate(
     *,
     world: World | None = None,
     folder: str | os.PathLike[str] | None = None,
+    allow_leak: bool = False,
 ) -> Evaluation:
     """Measure the standard and robust accuracy of a model.
 
     An image is robust only if it is classified correctly when clean and at every point that an attack tries. The
     model runs in eval mode and float32. Afterwards it and torch's random generators are as they were.
 
+    A model from `load_model` knows the images that it has learnt from, and is not scored on those.
+
     Args:
         model: Maps images (N, C, H, W) in [0, 1] to logits (N, classes), so any normalisation must be inside it.
+            It may also return probabilities, or an object with `.logits`.
         test: The labelled test images.
         threat: The set within which an attack may move an image, such as `Linf(8 / 255)`.
-        suite: The attacks, and how many images they get. By default PGD, on all images.
+        suite: The attacks, and how many images they get. By default the fast suite, on all images.
         world: The device, and the processes that share the work. Every rank makes this call and gets the same result.
             By default one process uses the best device.
         folder: Where to write each image's outcome and the figures. With it, an interrupted evaluation resumes.
+        allow_leak: Score the model on the images that it has learnt from too. The result's `leaks` then says so.
 
     Returns:
         The accuracies, each image's outcome, and any warnings.
@@ -60,29 +66,26 @@ def evaluate(
         ((8,), True)
     """
     world = world or World(pick_device())
-    path = None if folder is None else Path(folder)
+    path, suite = None if folder is None else Path(folder), suite.resolved(threat)
+    evaluator = suite.evaluator()
     with prepared(model, test, world, suite.batch_size, suite.seed) as subject:
-        trial = Trial(subject, threat, suite, _first_logits(subject), path, weights_digest(model) if path else "")
-        check_suite(suite, threat, trial.num_classes, test.image_shape)
-        evaluation = suite.evaluator().run(trial)
-    evaluation = replace(evaluation, warnings=implausible_result_warnings(trial, evaluation) + evaluation.warnings)
+        first_logits = subject.network(subject.examples(np.arange(min(len(test), 2))).images).float().cpu().numpy()
+        if (outputs := first_logits.shape[1]) < 2:
+            raise RstError(f"The model must return logits for 2 or more classes, not {outputs}.")
+        # Without names, the labels in use need not reach the last class.
+        check_classes("The model", outputs, test.num_classes, "the test set", spare=test.class_names is None)
+        check_suite(suite, threat, outputs, test.image_shape)
+        learnt = None if evaluator.brings_images else getattr(model, "learnt_images", None)
+        scored = scored_rows(test, learnt, allow_leak=allow_leak)
+        trial = Trial(subject, threat, suite, scored.rows, first_logits, path, weights_digest(model) if path else "")
+        evaluation = evaluator.run(trial)
+    evaluation = replace(
+        evaluation,
+        warnings=implausible_result_warnings(trial, evaluation) + evaluation.warnings,
+        notes=scored.notes + evaluation.notes,
+        left_out=len(test) - len(scored.rows),
+        leaks=scored.leaks,
+    )
     if path is not None:
         world.on_main(partial(write_outputs, path, evaluation, test))
     return evaluation
-
-
-def _first_logits(subject: ModelUnderTest) -> np.ndarray:
-    """The logits of a few images, which show whether the model fits the data."""
-    test = subject.test
-    images = subject.examples(np.arange(min(len(test), 2))).images
-    try:
-        logits = subject.network(images)
-    except (RuntimeError, ValueError, AssertionError) as error:
-        cause = str(error).partition("\n")[0]
-        raise RstError(f"The model fails on images of {describe_shape(test.image_shape)}: {cause}") from error
-    if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(images) or logits.shape[1] < 2:
-        found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-        raise RstError(f"The model must return logits (images, classes) for 2 or more classes, not {found}.")
-    # Without names, the labels in use need not reach the last class.
-    check_classes("The model", logits.shape[1], test.num_classes, "the test set", spare=test.class_names is None)
-    return logits.float().cpu().numpy()

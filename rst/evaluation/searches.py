@@ -1,9 +1,7 @@
 """The paper's two suites: PGD with restarts, and the grid of rotations and shifts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from rst.attacks import PGD, Found, Grid, Spatial
 from rst.evaluation.evaluator import Trial
@@ -12,12 +10,11 @@ from rst.evaluation.result import Evaluation
 from rst.evaluation.stages import AttackEvaluator, Stage
 from rst.evaluation.subject import Examples
 
-# About what each suite spends, with 10 classes: on an image that it cannot break, and on one that it breaks.
-_FAST_PASSES, _APGD_PASSES = (90, 10), (2000, 30)
-
 
 @dataclass(frozen=True)
 class PGDRestarts(AttackEvaluator):
+    """PGD alone, as papers report it. So the errors that the checks find do not count."""
+
     steps: int
     step_size: float | None
     restarts: int
@@ -36,28 +33,17 @@ class PGDRestarts(AttackEvaluator):
 
     def run(self, trial: Trial) -> Evaluation:
         evaluation = super().run(trial)
-        if not evaluation.robust.any() or not trial.ball.epsilon:
-            return evaluation
-        reach = self.steps * self._pgd(trial).step_size / trial.ball.epsilon
-        if reach < 0.999:
-            evaluation.warnings.append(
-                f"The attack cannot cross the ball: its {self.steps} step(s) add up to {reach:.2g} of the radius, so "
-                "robust accuracy is too high. Raise evaluation.steps or evaluation.step_size, or use evaluation=fast."
-            )
-        counts = (evaluation.robust.sum(), evaluation.correct.sum() - evaluation.robust.sum())
-        fast, apgd = (np.dot(passes, counts) / evaluation.passes for passes in (_FAST_PASSES, _APGD_PASSES))
-        advice = (
-            f"PGD overstates robustness, often by 1 to 4 points. To know better, evaluation=fast takes about "
-            f"{_rounded(fast)} times the work of these attacks, and evaluation=apgd {_rounded(apgd)} times."
-        )
-        return replace(evaluation, notes=[advice])
+        if evaluation.robust.any() and trial.ball.epsilon:
+            evaluation.notes.append("PGD alone overstates robustness. evaluation=fast_and_pgd finds more errors.")
+            if (reach := self.steps * self._pgd(trial).step_size / trial.ball.epsilon) < 0.999:
+                evaluation.warnings.append(
+                    f"The attack cannot cross the ball: its {self.steps} step(s) add up to {reach:.2g} of the radius. "
+                    "Leave evaluation.step_size unset."
+                )
+        return evaluation
 
     def _pgd(self, trial: Trial) -> PGD:
         return PGD.for_evaluation(trial.ball, self.steps, self.step_size)
-
-
-def _rounded(factor: float) -> str:
-    return f"{factor:,.0f}" if factor >= 2 else f"{factor:.1g}"
 
 
 class WholeGrid(AttackEvaluator):

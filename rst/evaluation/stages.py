@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -15,14 +15,12 @@ from rst.errors import RstError
 from rst.evaluation.curve import accuracy_curve
 from rst.evaluation.evaluator import Evaluator, Trial
 from rst.evaluation.figures import draw_broken_examples, draw_curve
-from rst.evaluation.masking import check_for_masking
+from rst.evaluation.masking import check_for_masking, masking_warnings, probes
 from rst.evaluation.outputs import BROKEN, CURVE
-from rst.evaluation.result import CLEAN, Evaluation
-from rst.evaluation.state import GALLERY_SIZE, Outcome, State, StateFile
+from rst.evaluation.result import CLEAN, Answers, Evaluation
+from rst.evaluation.state import GALLERY_SIZE, Outcome, State
 from rst.evaluation.subject import NO_CLASS, Examples, ModelUnderTest
 
-# If the draw is a smaller fraction of the test set, a clean pass over all of it would take longer than the attacks.
-_LEAST_FRACTION_FOR_ALL = 0.02
 _MAX_SAVED_BYTES = 8 << 30
 
 
@@ -38,6 +36,7 @@ class Stage(NamedTuple):
         uses_gradients: False for a gradient-free attack.
         takes_notes: Whether the attack takes a second argument: the batch's notes (N, `notes_per_image`), which it
             may read, or fill in for later stages.
+        always: Whether it runs even if `is_needed` has ended the suite before it.
     """
 
     name: str
@@ -45,6 +44,7 @@ class Stage(NamedTuple):
     refills: bool = False
     uses_gradients: bool = True
     takes_notes: bool = False
+    always: bool = False
 
 
 class AttackEvaluator(Evaluator):
@@ -55,9 +55,11 @@ class AttackEvaluator(Evaluator):
 
     Attributes:
         remedy: The advice that ends a warning of masked gradients.
+        counts_checks: Whether the errors that those checks find count as the suite's own.
     """
 
     remedy = "Try evaluation=autoattack"
+    counts_checks = False
 
     @classmethod
     def options(cls) -> tuple[str, ...]:
@@ -89,100 +91,101 @@ class AttackEvaluator(Evaluator):
         return True
 
     def run(self, trial: Trial) -> Evaluation:
-        subject, drawn, test = trial.subject, trial.drawn, trial.subject.test
-        stages, settings = self.stages(trial), self.settings(trial)
-        whole = len(drawn) >= _LEAST_FRACTION_FOR_ALL * len(test)
-        seen = np.arange(len(test)) if whole else np.sort(drawn)
-        keeps_images = trial.suite.save_images
-        if keeps_images and 4 * len(drawn) * prod(test.image_shape) > _MAX_SAVED_BYTES:
+        subject, stages, settings = trial.subject, self.stages(trial), self.settings(trial)
+        rows, keeps_images = np.sort(trial.drawn), trial.suite.save_images
+        if keeps_images and 4 * len(rows) * prod(subject.test.image_shape) > _MAX_SAVED_BYTES:
             raise RstError("evaluation.save_images keeps at most 8 GiB of images. Lower evaluation.examples.")
 
-        file = self._state_file(trial)
-        state = self._load_or_begin(trial, file, seen, len(stages))
-        correct = state.predictions == subject.labels
-        state, names = self._run_stages(trial, stages, state, file)
-        broken_by = _broken_by(subject, stages, state)
-        gradient_free = [stage.name for stage in stages if not stage.uses_gradients]
-        curve = accuracy_curve(trial, broken_by)
-        checks, warnings = check_for_masking(
-            trial,
-            state.predictions[seen],
-            broken_by,
-            gradient_free,
-            thorough=self.is_thorough(trial),
-            remedy=self.remedy,
-        )
-        if undefined := int((state.attacked_predictions[seen] == NO_CLASS).sum()):
+        search = self._attack(trial, stages, settings)
+        checks = self._check(trial, stages, search)
+        state, broken_by = search.state, search.broken_by()
+        curve, warnings = accuracy_curve(trial, broken_by), masking_warnings(checks, self.remedy)
+        columns = (subject.labels, state.predictions, state.attacked_predictions, state.confidences)
+        whole = Answers(trial.scored, *(column[trial.scored] for column in columns))
+        if undefined := int((whole.attacked_predictions == NO_CLASS).sum()):
             warnings.append(f"The logits hold NaN for {undefined:,} image(s), which count as wrong.")
-        rows = np.sort(drawn)
         return trial.result(
             attack=settings,
             rows=rows,
-            standard_accuracy_all=float(correct.mean()) if whole else None,
+            standard_accuracy_all=float((whole.predictions == whole.labels).mean()),
+            whole=whole,
             warnings=warnings,
             predictions=state.predictions[rows],
             confidences=state.confidences[rows],
             attacked_predictions=state.attacked_predictions[rows],
             broken_by=broken_by[rows],
-            stages=names,
+            stages=search.names,
             curve=curve,
             checks=checks,
-            passes=len(drawn) + int(state.passes),
+            passes=len(rows) + int(state.passes),
             images=_attacked_images(subject, rows, state) if keeps_images else None,
             figures={
                 CURVE: partial(draw_curve, curve, trial.threat, settings["name"]),
-                BROKEN: partial(draw_broken_examples, test, state),
+                BROKEN: partial(draw_broken_examples, subject.test, state),
             },
         )
 
-    def _state_file(self, trial: Trial) -> StateFile:
+    def _attack(self, trial: Trial, stages: list[Stage], settings: dict[str, Any]) -> "_Search":
+        """The clean pass and the stages, from where an interrupted evaluation left off."""
+        subject, suite = trial.subject, trial.suite
         # A state that was saved without the images cannot supply them.
-        kept = {"save_images": True} if trial.suite.save_images else {}
-        return trial.state_file({"suite": trial.suite.name, **self.settings(trial), "seed": trial.suite.seed, **kept})
+        file = trial.state_file({"suite": suite.name, **settings, "seed": suite.seed, "images": suite.save_images})
+        if stored := file.load():
+            search = _Search(trial, State(**stored))
+        else:
+            classes, confidences = subject.measure(
+                subject.predict_with_confidence, np.arange(len(subject.test)), "Clean"
+            ).T
+            notes = self.notes_per_image(trial)
+            search = _Search(trial, State.fresh(classes.astype(np.int64), confidences, subject.test.image_shape, notes))
+        with file.saving(lambda: vars(search.state)) as save_if_due:
+            goes_on = True
+            for stage in stages:
+                goes_on = goes_on and self.is_needed(stage.name, search.broken_by()[trial.drawn])
+                if goes_on or stage.always:
+                    search.run(stage, save_if_due)
+        return search
 
-    def _load_or_begin(self, trial: Trial, file: StateFile, seen: np.ndarray, stages: int) -> State:
-        """The stored state, or else the state after a clean pass over the rows `seen`."""
-        subject, stored = trial.subject, file.load() or {}
-        if "confidences" in stored:
-            return State(**stored)
-        predictions, confidences = np.full(len(subject.test), NO_CLASS), np.full(len(subject.test), np.nan, np.float32)
-        predictions[seen], confidences[seen] = subject.measure(subject.predict_with_confidence, seen, "Clean").T
-        fresh = State.fresh(predictions, confidences, subject.test.image_shape, self.notes_per_image(trial), stages)
-        # The states of versions 0.1 and 0.2 lack some fields, which come from the fresh state.
-        return replace(fresh, **stored)
-
-    def _next_stage(self, trial: Trial, stage: Stage, state: State, broken_by: np.ndarray) -> Stage | None:
-        """The stage as it is to run, or None to end the suite. `broken_by` is of the drawn images."""
-        return stage if self.is_needed(stage.name, broken_by) else None
-
-    def _run_stages(self, trial: Trial, stages: list[Stage], state: State, file: StateFile) -> tuple[State, list[str]]:
-        """Attack the drawn images that are right when clean, from where `state` left off. Also names the stages run."""
-        subject, drawn = trial.subject, trial.drawn
-        rows, names = drawn[(state.predictions == subject.labels)[drawn]], []
-        gallery_size = len(rows) if trial.suite.save_images else GALLERY_SIZE
-        with file.saving(lambda: vars(state)) as save_if_due:
-            for number, planned in enumerate(stages):
-                stage = self._next_stage(trial, planned, state, _broken_by(subject, stages, state)[drawn])
-                if stage is None:
-                    break
-                names.append(stage.name)
-                robust = rows[~state.broken[rows]]
-                waiting = robust[state.survived[robust] == number]
-                title = f"Attack {number + 1} of {len(stages)} ({stage.name})"
-                work = partial(_outcome, subject, stage, state.notes, gallery_size)
-                size = subject.round_size if stage.refills else subject.batch_size
-                with subject.world.progress(title, len(robust), initial=len(robust) - len(waiting)) as bar:
-                    for outcomes in subject.rounds(work, waiting, size):
-                        for outcome in outcomes:
-                            state = state.after(outcome, number, gallery_size)
-                            bar.update(len(outcome.rows))
-                        save_if_due()
-        return state, names
+    def _check(self, trial: Trial, stages: list[Stage], search: "_Search") -> dict[str, dict[str, int]]:
+        """The checks see only the diagnostic images, so one that finds an error there goes on to attack them all."""
+        gradient_free = [stage.name for stage in stages if not stage.uses_gradients]
+        predictions, thorough = search.state.predictions, self.is_thorough(trial)
+        checks = check_for_masking(trial, predictions, search.broken_by(), gradient_free, thorough=thorough)
+        for name, attack in probes(trial).items() if checks and self.counts_checks else ():
+            if checks[name]["count"]:
+                search.run(Stage(f"check-{name}", attack, refills=True))
+        return checks
 
 
-def _broken_by(subject: ModelUnderTest, stages: list[Stage], state: State) -> np.ndarray:
-    names = np.array([*(stage.name for stage in stages), ""])
-    return np.where(state.predictions == subject.labels, names[np.where(state.broken, state.survived, -1)], CLEAN)
+@dataclass
+class _Search:
+    """The stages that have run so far, and what they have found."""
+
+    trial: Trial
+    state: State
+    names: list[str] = field(default_factory=list)
+
+    def broken_by(self) -> np.ndarray:
+        """For the whole test set. A resumed state knows of later stages too, whose errors do not count yet."""
+        state, count = self.state, len(self.names)
+        stages = np.where(state.broken, np.minimum(state.survived, count), count)
+        return np.where(state.predictions == self.trial.subject.labels, np.array([*self.names, ""])[stages], CLEAN)
+
+    def run(self, stage: Stage, after_round: Callable[[], None] = lambda: None) -> None:
+        """Attack the drawn images that are still robust, unless the state shows that this stage has had them."""
+        subject, drawn, number = self.trial.subject, self.trial.drawn, len(self.names)
+        robust = drawn[self.broken_by()[drawn] == ""]
+        waiting = robust[~self.state.broken[robust] & (self.state.survived[robust] == number)]
+        self.names.append(stage.name)
+        gallery_size = len(drawn) if self.trial.suite.save_images else GALLERY_SIZE
+        work = partial(_outcome, subject, stage, self.state.notes, gallery_size)
+        title = f"Attack {number + 1} ({stage.name})"
+        with subject.world.progress(title, len(robust), initial=len(robust) - len(waiting)) as bar:
+            for outcomes in subject.rounds(work, waiting, subject.round_size if stage.refills else subject.batch_size):
+                for outcome in outcomes:
+                    self.state = self.state.after(outcome, gallery_size)
+                    bar.update(len(outcome.rows))
+                after_round()
 
 
 def _outcome(

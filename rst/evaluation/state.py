@@ -55,18 +55,11 @@ class State:
     """The attacked images that are kept for the figure or for `save_images`, (n, C, H, W)."""
     notes: np.ndarray
     """What the suite's earlier stages have found out about each image, for its later ones."""
-    passes_by_stage: np.ndarray
-    """Before version 0.3 only the total was stored, so in a resumed state of that age these add up to less."""
     passes: int = 0
 
     @classmethod
     def fresh(
-        cls,
-        predictions: np.ndarray,
-        confidences: np.ndarray,
-        image_shape: tuple[int, int, int],
-        notes_per_image: int,
-        stages: int,
+        cls, predictions: np.ndarray, confidences: np.ndarray, image_shape: tuple[int, int, int], notes_per_image: int
     ) -> "State":
         height, width, channels = image_shape
         return cls(
@@ -78,13 +71,12 @@ class State:
             gallery_rows=np.zeros(0, np.int64),
             gallery=np.zeros((0, channels, height, width), np.float32),
             notes=np.zeros((len(predictions), notes_per_image), np.float32),
-            passes_by_stage=np.zeros(stages, np.int64),
         )
 
-    def after(self, outcome: Outcome, stage: int, gallery_size: int) -> "State":
+    def after(self, outcome: Outcome, gallery_size: int) -> "State":
         """A new state, so that a signal can never find a half-updated one."""
         state, broken_rows = copy.copy(self), outcome.rows[outcome.broken]
-        for name in ("survived", "broken", "attacked_predictions", "notes", "passes_by_stage"):
+        for name in ("survived", "broken", "attacked_predictions", "notes"):
             setattr(state, name, getattr(self, name).copy())
         state.survived[outcome.rows[~outcome.broken]] += 1
         state.broken[broken_rows] = True
@@ -92,7 +84,6 @@ class State:
         state.gallery_rows = np.concatenate([self.gallery_rows, broken_rows])[:gallery_size]
         state.gallery = np.concatenate([self.gallery, outcome.examples])[:gallery_size]
         state.notes[outcome.rows] = outcome.notes
-        state.passes_by_stage[stage] += outcome.passes
         state.passes = self.passes + outcome.passes
         return state
 

@@ -19,7 +19,8 @@ from rst.attacks import Found, Network, frozen
 from rst.attacks.search import chunks
 from rst.data.image_set import ImageSet
 from rst.errors import RstError
-from rst.models.checking import check_exported_program
+from rst.models.checking import check_network
+from rst.models.logits import to_logits
 
 T = TypeVar("T")
 
@@ -42,7 +43,7 @@ Attack = Callable[[Examples], Found]
 
 
 class CountingNetwork:
-    """Counts a forward pass of one image as 1, and as 2 where it is made for a gradient."""
+    """Gives logits. It counts a forward pass of one image as 1, and as 2 where it is made for a gradient."""
 
     def __init__(self, network: Network) -> None:
         self._network, self.passes = network, 0
@@ -50,7 +51,7 @@ class CountingNetwork:
     def __call__(self, images: Tensor) -> Tensor:
         self.passes += len(images) * (1 + images.requires_grad)
         # A copy, so that a network which changes its input moves neither the clean image nor an attack's point.
-        return self._network(images.clone())
+        return to_logits(self._network(images.clone()))
 
 
 @dataclass(frozen=True)
@@ -132,9 +133,9 @@ def prepared(
         stack.enter_context(seeded(seed, device))
         try:
             model = stack.enter_context(frozen(_on_device(model, device)))
-            subject = ModelUnderTest(CountingNetwork(eval_forward(model)), test, test.labels, world, batch_size)
-            check_exported_program(model, subject.examples(np.arange(1)).images)
-            yield subject
+            examples = as_input(test.take(np.array([0, len(test) - 1])), device)
+            check_network(model, test.image_shape, gradients=False, examples=examples)
+            yield ModelUnderTest(CountingNetwork(eval_forward(model)), test, test.labels, world, batch_size)
         except torch.OutOfMemoryError as error:
             raise RstError(f"{device} ran out of memory. Set evaluation.batch_size below {batch_size}.") from error
 
@@ -181,23 +182,15 @@ def _plain_kernels() -> Iterator[None]:
     benchmark = torch.backends.cudnn.benchmark
     products = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
     precisions = [backend.fp32_precision for backend in products]
+    overall = _swap_matmul_precision("highest")
     try:
         torch.backends.cudnn.benchmark = False
-        with _highest_matmul_precision():
-            yield
-    finally:
-        torch.backends.cudnn.benchmark = benchmark
-        for backend, precision in zip(products, precisions, strict=True):
-            backend.fp32_precision = precision
-
-
-@contextmanager
-def _highest_matmul_precision() -> Iterator[None]:
-    before = _swap_matmul_precision("highest")
-    try:
         yield
     finally:
-        _swap_matmul_precision(before)
+        torch.backends.cudnn.benchmark = benchmark
+        _swap_matmul_precision(overall)
+        for backend, precision in zip(products, precisions, strict=True):
+            backend.fp32_precision = precision
 
 
 def _swap_matmul_precision(precision: str) -> str:

@@ -7,6 +7,7 @@ from torch import nn
 
 from rst.errors import RstError
 from rst.models.custom import build_custom
+from rst.models.description import Description
 from rst.models.pretrained import LinearProbe, TimmNetwork, what_timm_would_read
 from rst.models.resnet import PreActResNet, ResNet
 from rst.models.whitening_net import WhiteningNet
@@ -45,6 +46,23 @@ ARCHITECTURES = {
     ),
 }
 
+# What a description means where it lacks an option. These values never change, whatever the constructors' defaults do.
+_PLAIN = {"num_classes": 10, "channels": 3, "mean": None, "std": None}
+_TRADES = {**_PLAIN, "lineage": "trades", "activation": None}
+_WHEN_ABSENT: dict[str, Description] = {
+    "wrn": {**_TRADES, "depth": 28, "width": 10, "stem": "plain", "per_image": False, "cosine_head": False},
+    "resnet": {**_PLAIN, "depth": 18, "width": 1},
+    "preact_resnet": {**_TRADES, "depth": 18, "shortcut": None, "last_norm": True},
+    "whitening_net": {"width": 1, "num_classes": 10, "channels": 3},
+    "timm": {**_PLAIN, "pretrained_as": None, "resolution": None, "arguments": {}},
+    "custom": {"arguments": {}, "mean": None, "std": None},
+}
+
+
+def completed(description: Mapping[str, Any]) -> Description:
+    """The description, with every option of its architecture."""
+    return _WHEN_ABSENT.get(description.get("architecture", ""), {}) | dict(description)
+
 
 def architecture_named(name: object) -> Architecture:
     if not isinstance(name, str) or name not in ARCHITECTURES:
@@ -54,13 +72,13 @@ def architecture_named(name: object) -> Architecture:
 
 def build_network(description: Mapping[str, Any]) -> nn.Module:
     """A network with fresh weights."""
-    options = dict(description)
+    options = completed(description)
     return architecture_named(options.pop("architecture", None)).build(**options)
 
 
 def network_label(description: Mapping[str, Any]) -> str:
-    label = architecture_named(description.get("architecture")).label.format_map(description)
-    return f"{label} {description['stem']}" if "stem" in description else label
+    label = architecture_named(description.get("architecture")).label.format_map(completed(description))
+    return f"{label} strided" if description.get("stem") == "strided" else label
 
 
 def pretraining(description: Mapping[str, Any]) -> str | None:

@@ -6,18 +6,20 @@ import logging
 import os
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from rst._runtime.networks import copy_network, set_training, weights_digest
 from rst._runtime.storage import write_bytes
 from rst.errors import RstError, missing_extra
+from rst.models.architectures import completed
+from rst.models.logits import to_logits
 from rst.models.saving import METADATA_KEY
 
 FORMAT = 1
@@ -58,23 +60,26 @@ def export_model(model: nn.Module, path: str | os.PathLike[str], images: Tensor,
     form = _format_of(path)
     if images.ndim != 4 or not len(images) or not images.is_floating_point():
         raise RstError(f"An export needs float images (N, C, H, W), not {images.dtype} of {tuple(images.shape)}.")
-    identity = {"weights_digest": weights_digest(model), "model": getattr(model, "description", None)}
+    identity = {"weights_digest": weights_digest(model), "model": _public(getattr(model, "description", None))}
     try:
         header = json.dumps({**metadata, "format": FORMAT, "input_shape": [None, *images.shape[1:]], **identity})
     except TypeError as error:
         raise RstError(f"Cannot export to {path}: its metadata must be plain JSON ({error}).") from error
     if path.exists():
-        stored, own = _stored_metadata(path, form), json.loads(header)
-        if any(stored.get(key) != own[key] for key in identity):
+        stored = _stored_metadata(path, form)
+        if {"weights_digest": stored.get("weights_digest"), "model": _public(stored.get("model"))} != identity:
             raise RstError(f"{path} already holds another model. Choose another name, or delete that file.")
 
     network = set_training(copy_network(model).to("cpu", torch.float32), False)
     images = images.detach().to("cpu", torch.float32).contiguous()
     try:
         with _quiet_exporter():
+            if not _gives_logits(network, images):
+                network = _WithLogits(network).eval()
             # The example is stored in the program, so it must not be one of the user's images.
             example, batch = torch.zeros(2, *images.shape[1:]), torch.export.Dim.DYNAMIC
             traced = torch.export.export(network, (example,), dynamic_shapes=({0: batch},), strict=False)
+            _forget_source_files(traced)
             content = form.write(traced, header)
             difference = _compare(form.load(content), network, images)
     except Exception as error:  # Tracing runs the user's code, and the exporters have many errors of their own.
@@ -84,9 +89,27 @@ def export_model(model: nn.Module, path: str | os.PathLike[str], images: Tensor,
     return difference
 
 
-def check_export(path: Path) -> None:
-    """Raise an `RstError` now if `export_model` cannot write a file of this kind."""
-    _format_of(path)
+def _public(description: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """A program needs no arguments, and those of a user's network may name files on this machine."""
+    return None if description is None else {k: v for k, v in completed(description).items() if k != "arguments"}
+
+
+@torch.no_grad()
+def _gives_logits(network: nn.Module, images: Tensor) -> bool:
+    output = network(images[torch.arange(2) % len(images)])
+    return isinstance(output, Tensor) and torch.allclose(to_logits(output), output, 0, 0, equal_nan=True)
+
+
+class _WithLogits(nn.Sequential):
+    def forward(self, input: Tensor) -> Tensor:
+        return to_logits(super().forward(input))
+
+
+def _forget_source_files(traced: torch.export.ExportedProgram) -> None:
+    """Each node records the lines of code that made it, with the paths of their files on this machine."""
+    for module in traced.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)
 
 
 @torch.no_grad()
@@ -111,6 +134,8 @@ def _write_onnx(traced: torch.export.ExportedProgram, header: str) -> bytes:
     names: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits"], "dynamic_shapes": ({0: "batch"},)}
     converted = torch.onnx.export(traced, dynamo=True, verbose=False, **names)
     assert converted is not None
+    for node in converted.model.graph.all_nodes():
+        node.metadata_props.pop("pkg.torch.onnx.stack_trace", None)
     converted.model.metadata_props[METADATA_KEY] = header
     return converted.model_proto.SerializeToString()
 

@@ -1,6 +1,7 @@
 """Finding a checkpoint and reading it, without running any code that it holds."""
 
 import argparse
+import base64
 import json
 import os
 import re
@@ -15,7 +16,7 @@ import safetensors
 import torch
 
 from rst.errors import RstError
-from rst.models.saving import METADATA_KEY
+from rst.models.saving import LEARNT_PREFIX, METADATA_KEY
 
 # The chosen model of a finished run, else the latest state of an unfinished one.
 _IN_A_RUN = ("model.safetensors", "last.ckpt")
@@ -117,8 +118,12 @@ def _read_safetensors(file: Path) -> dict[str, Any]:
             header = (stored.metadata() or {}).get(METADATA_KEY)
         if header is None:
             return weights
-        return {"rst": json.loads(header), "state_dict": {f"network.{name}": each for name, each in weights.items()}}
-    except (safetensors.SafetensorError, ValueError) as error:
+        about, as_tensors = json.loads(header), [name for name in weights if name.startswith(LEARNT_PREFIX)]
+        hashes = {name: np.frombuffer(base64.b64decode(text), "<i8") for name, text in about.get("learnt", {}).items()}
+        hashes |= {name.removeprefix(LEARNT_PREFIX): weights.pop(name).numpy() for name in as_tensors}
+        state_dict = {f"network.{name}": each for name, each in weights.items()}
+        return {"rst": about, "state_dict": state_dict, "learnt": hashes}
+    except (safetensors.SafetensorError, ValueError, TypeError, AttributeError) as error:
         raise _damaged(file) from error
 
 

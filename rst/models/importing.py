@@ -1,6 +1,9 @@
 """Weights from other code bases. Their description comes from the keys, from RobustBench's table and from the user."""
 
+import json
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +20,7 @@ _DEEPMIND_STATISTICS = {"mean": [0.4914, 0.4822, 0.4465], "std": [0.2471, 0.2435
 # The other keys that a user may give describe the network.
 _KEYS_ABOUT_THE_FILE = ("robustbench", "weights")
 _TRIAL_CLASSES = 10
+_KEYS_OF_CLASS_NAMES = ("class_to_idx", "label_names", "class_names", "classes", "idx_to_class", "id2label")
 
 
 class Contents(NamedTuple):
@@ -118,6 +122,23 @@ def import_named(file: Path, content: Any, given: Mapping[str, Any]) -> Contents
     return Contents(description, weights, _outside_data(entries), infos, _published(entries))
 
 
+def recorded_classes(file: Path, content: Any, outputs: int) -> dict[str, list[str]]:
+    """The `class_names` that a training script has put beside its weights, or timm into the config.json there."""
+    records = [content]
+    with suppress(OSError, ValueError):
+        records.append(json.loads(file.with_name("config.json").read_text(encoding="utf-8")))
+    for record, key in product(filter(lambda each: isinstance(each, Mapping), records), _KEYS_OF_CLASS_NAMES):
+        names = record.get(key)
+        if isinstance(names, Mapping):
+            by_number = {
+                str(a): b for a, b in (map(reversed, names.items()) if key == "class_to_idx" else names.items())
+            }
+            names = [by_number.get(str(number)) for number in range(len(names))]
+        if isinstance(names, list | tuple) and len(names) == outputs and all(isinstance(each, str) for each in names):
+            return {"class_names": list(names)}
+    return {}
+
+
 def _unwrap_for(file: Path, content: Any, expected: Weights, wanted: str | None) -> Unwrapped:
     needed = [key for key in expected if not key.endswith("num_batches_tracked")]
 
@@ -169,6 +190,8 @@ def _assume(file: Path, description: dict[str, Any], recorded: Mapping[str, Any]
                 f"do, or the activated input. Give model.shortcut=input or activated, {remedy}."
             )
         assumed["model.shortcut"] = "shortcuts that read the activated input"
+    if description["architecture"] == "resnet":
+        assumed["model=custom"] = "no max-pool after the 3×3 stem"
     if "mean" not in description:
         if recorded.get("normalize_input") is True:
             raise RstError(f"{file} says normalize_input but holds no 0.mean and 0.std. Give mean and std.")

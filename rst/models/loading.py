@@ -13,12 +13,17 @@ from torch import Tensor, nn
 from rst._fast.folding import Activation
 from rst._runtime.networks import set_training
 from rst._runtime.storage import check_format
+from rst.config._schema import validate
+from rst.data.learnt import LearntImages
 from rst.errors import RstError
-from rst.models.architectures import ARCHITECTURES, build_network
+from rst.models.architectures import ARCHITECTURES, build_network, completed
+from rst.models.checking import trial_logits
 from rst.models.description import Description
+from rst.models.feeding import Feeding
 from rst.models.files import find_checkpoint, read_checkpoint
-from rst.models.importing import Contents, import_known, import_named, network_keys
+from rst.models.importing import Contents, import_known, import_named, network_keys, recorded_classes
 from rst.models.layouts import read_shape
+from rst.models.pretrained import without_source
 from rst.models.resnet import Shortcut
 from rst.models.robustbench import PublishedResult
 from rst.models.saving import FORMAT
@@ -39,6 +44,27 @@ class Checkpoint(NamedTuple):
     published: PublishedResult | None
     from_robustbench: dict[str, Any]
     """What the description has from RobustBench's table alone."""
+    learnt: LearntImages | None
+    """The images that it has learnt from. None for a file that does not say."""
+    trial_logits: list[float] | None
+    """What the user's network gave for two fixed images when it was saved."""
+
+    @property
+    def feeding(self) -> Feeding:
+        """The part of `extra` that says how the model is fed."""
+        return validate(Feeding, self.extra)
+
+    def require_unedited(self) -> None:
+        """Refuse a user's network whose code computes something else today than when its weights were saved."""
+        if self.trial_logits is None or (shape := self.feeding.image_shape) is None:
+            return
+        then, now = torch.tensor(self.trial_logits), trial_logits(self.model, shape)
+        # The tolerance is for another device's rounding.
+        if now.shape != then.shape or (now - then).abs().max() > 0.02 * then.abs().max():
+            raise RstError(
+                f"{self.description['target']} has changed since {self.file} was trained: it gives other logits with "
+                "the same weights. Bring back its old code, or train it again."
+            )
 
 
 def load_model(
@@ -69,7 +95,7 @@ def load_model(
 
     Returns:
         A network on the CPU and in eval mode, which maps images (N, C, H, W) in [0, 1] to logits (N, classes). Its
-        attribute `description` says how it was built.
+        attribute `description` says how it was built, and `learnt_images` which images it must not be scored on.
 
     Example:
         >>> import rst
@@ -80,6 +106,7 @@ def load_model(
     """
     given = {"activation": activation, "mean": mean, "std": std, "shortcut": shortcut}
     checkpoint = load_checkpoint(path, trust=trust, robustbench=robustbench, weights=weights, own_code=None, **given)
+    checkpoint.require_unedited()
     for info in checkpoint.notices:
         print(info.replace(" model.", " "), file=sys.stderr)
     return checkpoint.model
@@ -120,9 +147,12 @@ def load_checkpoint(
     if "target" in found.description:
         model.description = found.description
     set_training(model, False)
-    return Checkpoint(
-        model, file, model.description, found.extra, found.infos, is_ours, found.published, found.from_robustbench
-    )
+    learnt = LearntImages.from_arrays(content["learnt"]) if is_ours and content.get("learnt") else None
+    vars(model)["learnt_images"] = learnt
+    extra = found.extra if is_ours else found.extra | recorded_classes(file, content, found.description["num_classes"])
+    origin = (is_ours, found.published, found.from_robustbench)
+    logits = content["rst"].get("trial_logits") if is_ours else None
+    return Checkpoint(model, file, model.description, extra, found.infos, *origin, learnt, logits)
 
 
 def _read_ours(file: Path, content: Mapping[str, Any], given: Mapping[str, Any]) -> Contents:
@@ -133,6 +163,9 @@ def _read_ours(file: Path, content: Mapping[str, Any], given: Mapping[str, Any])
         raise RstError(f"{file} lacks its description or its weights.")
     if description["architecture"] not in ARCHITECTURES:
         raise RstError(f"{file} has the unknown architecture {description['architecture']!r}: upgrade rst.")
+    description = completed(description)
+    if description["architecture"] == "timm":
+        description["arguments"] = without_source(description["arguments"])
     if "target" in given and "target" in description:
         # The user's code may have moved since the file was written.
         description = description | {key: given[key] for key in ("target", "arguments") if given[key]}

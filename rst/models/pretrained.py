@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +16,9 @@ from rst._fast.forward import record_modules
 from rst.errors import RstError, missing_extra
 from rst.models.description import Description
 from rst.models.layers import Standardize, floats
+
+# timm's arguments that only say where the first weights come from. A saved network has its own.
+_SOURCE_ARGUMENTS = ("checkpoint_path", "cache_dir", "pretrained_cfg_overlay")
 
 
 class TimmNetwork(nn.Module):
@@ -46,7 +50,8 @@ class TimmNetwork(nn.Module):
             # Grey images become colour ones in the normalising layer, as pretrained weights expect.
             options = {"in_chans": 3 if channels == 1 else channels} | arguments | {"num_classes": num_classes}
             if expected.get("fixed_input_size"):
-                resolution = resolution or expected["input_size"][-1]
+                side = arguments.get("img_size", expected["input_size"][-1])
+                resolution = resolution or (side if isinstance(side, int) else None)
                 options = {"img_size": resolution} | options
             self.backbone = timm.create_model(backbone, pretrained=pretrained, **options)
         except Exception as error:  # timm passes on whatever the hub's client raises
@@ -54,14 +59,17 @@ class TimmNetwork(nn.Module):
         if mean is None or std is None:
             mean, std = (_for_channels(expected[key], options["in_chans"]) for key in ("mean", "std"))
         self.standardize, self.resolution, self.channels = Standardize(mean, std), resolution, options["in_chans"]
+        if source := arguments.get("checkpoint_path") or (pretrained and backbone):
+            # A model's file may be passed on, so it names no folder of this machine.
+            pretrained_as = Path(source).name if source != backbone or source.startswith("local-dir:") else source
         self.description: Description = {
             "architecture": "timm",
             "backbone": name,
-            "pretrained_as": backbone if pretrained else pretrained_as,
+            "pretrained_as": pretrained_as,
             "resolution": resolution,
             "num_classes": num_classes,
             "channels": channels,
-            "arguments": arguments,
+            "arguments": without_source(arguments),
             "mean": floats(mean),
             "std": floats(std),
         }
@@ -130,6 +138,10 @@ class LinearProbe(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(images))
+
+
+def without_source(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in arguments.items() if key not in _SOURCE_ARGUMENTS}
 
 
 def what_timm_would_read(description: Mapping[str, Any]) -> str | None:

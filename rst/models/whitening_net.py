@@ -124,7 +124,10 @@ def _run_folded(whitening: nn.Conv2d, layers: list[_FoldedLayer], head: Tensor, 
 def _whiten(images: Tensor, whitening: nn.Conv2d) -> Tensor:
     """It keeps full precision under autocast, since it magnifies differences between neighbouring pixels."""
     with torch.autocast(images.device.type, enabled=False):
-        return F.silu(whitening(_at_least_2x2(images).to(whitening.weight.dtype)))
+        # `torch.export` would turn a needless `to` into an assertion of the device that it was exported on.
+        if images.dtype != whitening.weight.dtype:
+            images = images.to(whitening.weight.dtype)
+        return F.silu(whitening(_at_least_2x2(images)))
 
 
 def _at_least_2x2(images: Tensor) -> Tensor:

@@ -12,9 +12,6 @@ from rst.errors import RstError
 from rst.models.description import Description
 from rst.models.layers import CosineHead, Lineage, StandardizeEachImage, batch_norm, floats, standardizing
 
-# Whole networks that version 0.1 pickled look for the class here.
-from rst.models.layers import Standardize as Standardize
-
 Stem = Literal["plain", "strided"]
 
 MAX_PARAMETERS = 2_000_000_000
@@ -107,13 +104,10 @@ class WideResNet(nn.Module):
             "activation": self.activation,
             "mean": floats(mean),
             "std": floats(std),
+            "stem": stem,
+            "per_image": per_image,
+            "cosine_head": cosine_head,
         }
-        if stem != "plain":
-            self.description["stem"] = stem
-        if per_image:
-            self.description["per_image"] = True
-        if cosine_head:
-            self.description["cosine_head"] = True
 
         def group(inputs: int, outputs: int, stride: int) -> nn.ModuleDict:
             shapes = [(inputs, outputs, stride)] + [(outputs, outputs, 1)] * ((depth - 4) // 6 - 1)

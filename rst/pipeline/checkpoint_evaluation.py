@@ -1,105 +1,88 @@
 """What `rst.evaluate` does: a checkpoint and a config in, a folder with report.json out."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rst._runtime.hardware import describe_hardware, versions
-from rst._runtime.storage import default_cache_dir, digest_of, file_digest
+from rst._runtime.storage import default_cache_dir, file_digest
 from rst._runtime.tracking import wandb_run
 from rst._runtime.world import World
-from rst.config import Logger
+from rst.config import Evaluation
 from rst.config._evaluate import EvaluateConfig
-from rst.config._keys import IF_TAKEN, declared_keys, defaults_of
+from rst.config._identity import STAGE_VERSIONS, digest_of_settings
+from rst.config._keys import IF_TAKEN, declared_keys
 from rst.config._schema import flat_values, flatten
-from rst.data.classes import with_classes_of_model
 from rst.data.image_set import ImageSet
 from rst.data.read_log import ReadLog
+from rst.errors import RstError
 from rst.evaluation import Suite, check_suite, evaluate, suite_from_config, threat_from_config
-from rst.evaluation.certify import sigma_warnings
-from rst.evaluation.outputs import FIGURES
-from rst.evaluation.suite import suite_options
-from rst.models.exporting import check_export
+from rst.evaluation.leaks import scored_rows
+from rst.evaluation.outputs import FIGURES, PICTURES
+from rst.models.architectures import network_label
+from rst.models.checking import check_classes
 from rst.models.loading import Checkpoint
-from rst.pipeline.checkpoint_model import (
-    check_fit,
-    export_program,
-    export_weights,
-    model_settings,
-    open_checkpoint,
-    unfinished_warnings,
-)
-from rst.pipeline.checks import TEST_OVERLAP
-from rst.pipeline.evaluate_inputs import Training
-from rst.pipeline.inputs import EvaluationInputs, gather_test_set
+from rst.pipeline.checkpoint_export import export_program, export_weights
+from rst.pipeline.checkpoint_images import learnt_by_older_run, read_test_images, reading_for
+from rst.pipeline.checkpoint_model import check_input, open_checkpoint
+from rst.pipeline.evaluate_inputs import StoredRun, with_own_settings
 from rst.pipeline.leaderboard import compare_with_published, write_model_info
-from rst.pipeline.networks import network_label
-from rst.pipeline.store import compat
 from rst.pipeline.store.cache import load_or_make_report
-from rst.pipeline.store.record import changed_inputs, code_in, folder_for_inputs, record_inputs, unrecorded_inputs
+from rst.pipeline.store.record import code_in, folder_for_inputs, record_inputs
 from rst.pipeline.store.run_folder import BEST_FILE, LAST_FILE, MODEL_FILE, Report, restore_models
 
-# Format 1 stores these keys even at their defaults. Any other is left out at its default, so that adding a key does not
-# change the identity of finished evaluations.
-_ALWAYS_STORED = """data.name threat.name threat.epsilon threat.max_angle threat.max_shift evaluation.steps
-    evaluation.step_size evaluation.restarts evaluation.diagnostic_examples seed""".split()  # noqa: SIM905
 
-
-def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world: World) -> tuple[Path, Report]:
+def evaluate_checkpoint(config: EvaluateConfig, run: StoredRun | None, world: World) -> tuple[Path, Report]:
     """The evaluation's folder and its report. A finished evaluation is read back, an interrupted one resumed."""
-    checkpoint = _open(config, training, world)
-    description: Any = checkpoint.description
+    cache = config.cache_dir or default_cache_dir()
+    checkpoint = _open(config, run, cache, world)
+    typed, config, description = config.evaluation, _as_the_file_says(config, checkpoint), checkpoint.description
     threat = threat_from_config(config.threat)
     suite = replace(suite_from_config(config.evaluation, config.threat), seed=config.seed)
     check_suite(suite, threat, description["num_classes"])
 
-    cache_dir = config.cache_dir or default_cache_dir()
-    digest = world.on_main(partial(file_digest, checkpoint.file, cache_dir))
-    inputs = _gather(config, suite, training, checkpoint.extra.get("class_names"), cache_dir)
-    test, missing = inputs.test, list[str]()
-    # A published data set lacks none of its classes, so a model with more outputs was made for another.
-    if config.data.name == "custom":
-        test, missing = with_classes_of_model(test, description["num_classes"], checkpoint.extra.get("class_names"))
-    for line in inputs.read + _unused_keys(config, suite):
+    log, reading, evaluator = ReadLog(), reading_for(checkpoint, config.data, run), suite.evaluator()
+    if evaluator.brings_images:
+        test = evaluator.read_images(config.data.path, cache, log)
+    else:
+        test = read_test_images(checkpoint, config.data, reading, cache, log)
+    for line in log.summary + log.infos + _unused_keys(typed, suite):
         world.say(line)
-    warnings = inputs.warnings + missing + check_fit(checkpoint, test, config)
-    warnings += unfinished_warnings(checkpoint, training)
-    if _exports_a_program(config):
-        world.say(world.on_main(partial(export_program, checkpoint, training, config, test)))
+    outputs, warnings = check_input(checkpoint, test.image_shape, run)
+    data = f"data={config.data.name}"
+    check_classes(str(checkpoint.file), outputs, test.num_classes, data, spare=test.class_names is None)
+    if config.export and config.export.suffix != ".safetensors":
+        export = partial(export_program, checkpoint, config.export, test, reading or test.preprocessing)
+        world.say(world.on_main(export))
 
-    settings = _settings(config, suite, checkpoint, digest, test)
-    identity = digest_of(settings)
-    of_network = record_inputs(description, cache_dir)
-    record = record_inputs(flat_values(config), cache_dir, class_names=test.class_names) | of_network
-    if training:
-        warnings += _overlap_warnings(training, config)
-        warnings += sigma_warnings(suite, training.record["config"].get("attack", {}))
-        warnings += [
-            f"This may not be the network that was trained: {name} has changed since the training."
-            for name in changed_inputs(training.folder, of_network)
-        ]
-    named = config.runs_root / _folder_name(config, checkpoint, training, suite, identity)
+    left_out, leaks = (0, []) if evaluator.brings_images else _leaks(config, checkpoint, run, test, cache)
+    digest = world.on_main(partial(file_digest, checkpoint.file, cache))
+    settings = _settings(config, suite, checkpoint, test, left_out) | {"checkpoint.digest": digest}
+    identity = digest_of_settings(settings)
+    record = record_inputs(flat_values(config), cache, class_names=test.class_names) | record_inputs(description, cache)
+    named = config.runs_root / _folder_name(config, checkpoint, run, suite, identity)
     folder = config.run_dir or world.on_main(partial(folder_for_inputs, named, record, world.say))
 
     def make() -> dict[str, Any]:
-        evaluation = evaluate(checkpoint.model, test, threat, suite, world=world, folder=folder)
-        world.on_main(inputs.check_unchanged)
+        options: dict[str, Any] = {"world": world, "folder": folder, "allow_leak": config.allow_leak}
+        evaluation = evaluate(checkpoint.model, test, threat, suite, **options)
+        world.on_main(log.check_unchanged)
         measured, notes = evaluation.as_report(), list(evaluation.notes)
         not_as_published: list[str] = []
         if checkpoint.published:
             line, not_as_published = compare_with_published(checkpoint.published, measured, config.data.name)
             notes.insert(0, line)
-        notes += world.on_main(
-            partial(write_model_info, folder, measured, config.data.name, network_label(description))
-        )
+        label = network_label(description)
+        notes += world.on_main(partial(write_model_info, folder, measured, config.data.name, label))
         return {
             "format": 1,
             "kind": "evaluate",
             **measured,
-            "warnings": warnings + not_as_published + measured["warnings"],
+            "warnings": [*log.warnings, *warnings, *not_as_published, *measured["warnings"]],
+            "leaks": list(dict.fromkeys(leaks + measured["leaks"])),
             "notices": list(checkpoint.notices),
             "notes": notes,
             "published": checkpoint.published._asdict() if checkpoint.published else None,
@@ -108,7 +91,7 @@ def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world
             "checkpoint": {"path": str(checkpoint.file.resolve()), "digest": digest},
             "model": description,
             "parameters": sum(parameter.numel() for parameter in checkpoint.model.parameters()),
-            **_from_training(checkpoint, training),
+            **_from_training(checkpoint, run),
             "images_per_second": None,
             "precision": "32-true",
             "seed": suite.seed,
@@ -121,116 +104,114 @@ def evaluate_checkpoint(config: EvaluateConfig, training: Training | None, world
     report, is_new = load_or_make_report(folder, names, record, world, make)
     if not is_new:
         world.say("This evaluation has finished before.")
-        if unrecorded := unrecorded_inputs(folder, record):
-            world.say(unrecorded)
-        # The data may have changed since, or an earlier release may have lacked a warning.
-        for warning in warnings:
-            if warning not in report["warnings"]:
-                world.say(f"Warning: {warning}")
     elif config.logger.name == "wandb" and world.is_main:
-        _log(config.logger, folder, report)
+        _log(config, folder, report)
     return folder, report
 
 
-def _open(config: EvaluateConfig, training: Training | None, world: World) -> Checkpoint:
-    restored = world.on_main(partial(restore_models, training.folder)) if training else []
-    checkpoint = open_checkpoint(config)
+def _open(config: EvaluateConfig, run: StoredRun | None, cache: Path, world: World) -> Checkpoint:
+    restored = world.on_main(partial(restore_models, run.folder)) if run else []
+    checkpoint = open_checkpoint(config, cache)
     for line in [*restored, *checkpoint.notices]:
         world.say(line)
-    if _exports_a_program(config):
-        assert config.export is not None
-        # The program is written later, since it is checked on the test images.
-        check_export(config.export)
-    elif config.export is not None:
-        world.say(world.on_main(partial(export_weights, checkpoint, training, config)))
+    # A program is written later, since it is checked on the test images.
+    if config.export and config.export.suffix == ".safetensors":
+        world.say(world.on_main(partial(export_weights, checkpoint, config.export, config.trust)))
     return checkpoint
 
 
-def _exports_a_program(config: EvaluateConfig) -> bool:
-    return config.export is not None and config.export.suffix != ".safetensors"
+def _as_the_file_says(config: EvaluateConfig, checkpoint: Checkpoint) -> EvaluateConfig:
+    """What the command line leaves open comes from the model's record, or from its entry in RobustBench."""
+    own: dict[str, Any] = {"threat": checkpoint.feeding.threat or {}}
+    if published := checkpoint.published:
+        own["data"] = {"name": published.dataset}
+        if published.epsilon is not None:
+            own["threat"] = {"name": published.threat.lower(), "epsilon": published.epsilon}
+    given = {name: getattr(config, name).model_dump(by_alias=True, exclude_unset=True) for name in ("data", "threat")}
+    config = with_own_settings(dict(config) | given, own)
+    evaluation = config.evaluation.resolved(config.threat, checkpoint.feeding.sigma)
+    return config.model_copy(update={"evaluation": evaluation})
 
 
-def _gather(
-    config: EvaluateConfig, suite: Suite, training: Training | None, classes: Sequence[str] | None, cache: Path
-) -> EvaluationInputs:
-    evaluator = suite.evaluator()
-    if evaluator.brings_images:
-        log = ReadLog()
-        return EvaluationInputs(evaluator.read_images(config.data.path, cache, log), log=log)
-    settings = training.record.get("settings", {}) if training and training.reads(config.data) else {}
-    test_digest = training.report.get("test_digest") if training else None
-    return gather_test_set(config.data, cache, settings.get("data.digest"), classes, test_digest)
+def _leaks(
+    config: EvaluateConfig, checkpoint: Checkpoint, run: StoredRun | None, test: ImageSet, cache: Path
+) -> tuple[int, list[str]]:
+    """How many test images do not count, and the leaks that remain. This refuses before any folder is made."""
+    learnt, leaks = checkpoint.learnt, list(run.report.get("leaks", ()) if run and run.reads(config.data) else ())
+    if run and learnt is None:
+        learnt, doubt = learnt_by_older_run(run, config.data, test, cache)
+        vars(checkpoint.model)["learnt_images"], leaks = learnt, [doubt] if doubt else []
+        if doubt and not config.allow_leak:
+            raise RstError(
+                f"{doubt} So it may have learnt from these test images. Name new ones with data.path, or add "
+                "allow_leak=true."
+            )
+    return len(test) - len(scored_rows(test, learnt, allow_leak=config.allow_leak).rows), leaks
 
 
-def _unused_keys(config: EvaluateConfig, suite: Suite) -> list[str]:
-    changed, taken = config.evaluation.model_dump(exclude_defaults=True), suite.evaluator().options()
+def _unused_keys(typed: Evaluation, suite: Suite) -> list[str]:
+    changed, taken = typed.model_dump(exclude_defaults=True), suite.evaluator().options()
     return [
         f"Warning: evaluation.{key.name} has no effect, since evaluation={suite.name} does not take it."
-        for key in declared_keys(type(config.evaluation))
+        for key in declared_keys(Evaluation)
         if IF_TAKEN in key.conditions and key.name in changed and key.name not in taken
     ]
 
 
-def _overlap_warnings(training: Training, config: EvaluateConfig) -> list[str]:
-    """Test images that were trained on spoil this evaluation as they did the training's own."""
-    report = training.report
-    if "warning_keys" in report:
-        leaks = [
-            text for key, text in zip(report["warning_keys"], report["warnings"], strict=True) if key == TEST_OVERLAP
-        ]
-    else:
-        leaks = compat.overlap_warnings_up_to_0_2(report)
-    return leaks if training.reads(config.data) else []
-
-
 def _settings(
-    config: EvaluateConfig, suite: Suite, checkpoint: Checkpoint, digest: str, test: ImageSet
+    config: EvaluateConfig, suite: Suite, checkpoint: Checkpoint, test: ImageSet, left_out: int
 ) -> dict[str, Any]:
-    """All that decides the report, under the command line's keys. Files go by their content, not their paths."""
-    taken = {"diagnostic_examples", "target", "arguments", *suite_options(config.evaluation, config.threat)}
+    """The values that decide the report, under the command line's keys. Files go by their content, not their paths."""
+    taken = {"suite", "diagnostic_examples", "target", "arguments", *suite.evaluator().options()}
     evaluation = config.evaluation.model_dump(mode="json", by_alias=True, include=taken)
-    settings = flatten(
+    evaluation["examples"] = min(suite.examples or len(test), len(test) - left_out)
+    given = config.model.model_dump(exclude_none=True, by_alias=True, exclude={"robustbench"})
+    return flatten(
         {
-            "checkpoint": {"digest": digest},
-            "model": model_settings(config, checkpoint),
+            # A file's name can decide its network too, if it is an entry of RobustBench.
+            "model": checkpoint.from_robustbench | given,
             "data": {"name": config.data.name, "digest": test.digest},
             "threat": {} if suite.evaluator().brings_images else config.threat.plain(),
-            "evaluation": {"suite": suite.name, **evaluation, "examples": min(suite.examples or len(test), len(test))},
+            "evaluation": evaluation | ({"left_out": left_out} if left_out else {}),
             "seed": suite.seed,
+            "allow_leak": config.allow_leak,
+            "version.evaluation": STAGE_VERSIONS["version.evaluation"],
         }
     )
-    defaults = flatten(defaults_of(EvaluateConfig))
-    return {key: value for key, value in settings.items() if key in _ALWAYS_STORED or value != defaults.get(key)}
 
 
 def _folder_name(
-    config: EvaluateConfig, checkpoint: Checkpoint, training: Training | None, suite: Suite, identity: str
+    config: EvaluateConfig, checkpoint: Checkpoint, run: StoredRun | None, suite: Suite, identity: str
 ) -> str:
-    source = training.folder.resolve().name if training else checkpoint.file.stem
+    source = run.folder.resolve().name if run else checkpoint.file.stem
     plain = re.sub(r"[^\w.-]+", "_", source, flags=re.ASCII)[:100]
     threat = "" if suite.evaluator().brings_images else f"{config.threat.name}-"
     return f"evaluate-{plain}-{threat}{re.split('[.:]', suite.name)[-1]}-{identity[:8]}"
 
 
-def _from_training(checkpoint: Checkpoint, training: Training | None) -> dict[str, Any]:
+def _from_training(checkpoint: Checkpoint, run: StoredRun | None) -> dict[str, Any]:
     """The report's fields that only a training knows. `run` joins the two in rst.report."""
-    report = training.report if training else {}
+    report = run.report if run else {}
     known = {key: report.get(key) for key in ("labelled", "pool", "teacher_accuracy")}
     known["outside_data"] = report.get("outside_data") or checkpoint.extra.get("outside_data")
-    if training is None or not report or checkpoint.file.name not in (MODEL_FILE, BEST_FILE, LAST_FILE):
+    if run is None or not report or checkpoint.file.name not in (MODEL_FILE, BEST_FILE, LAST_FILE):
         return {**known, "run": None}
-    origin = {key: training.record.get(key) for key in ("identity", "group", "experiment", "budget")}
+    origin = {key: run.record.get(key) for key in ("identity", "group", "experiment", "budget")}
     origin |= {key: report.get(key) for key in ("seed", "labelled", "pool")}
     origin |= {key: report[key] for key in ("student", "method", "network") if key in report}
     return {**known, "run": origin | {"weights": "last" if checkpoint.file.name == LAST_FILE else "chosen"}}
 
 
-def _log(logger: Logger, folder: Path, report: Mapping[str, Any]) -> None:
+def _log(config: EvaluateConfig, folder: Path, report: Mapping[str, Any]) -> None:
+    """Pictures of the user's own images stay on this machine, and so do the warnings, which may name their files."""
     import wandb
 
-    place = logger.model_dump(exclude={"name", "images"})
+    is_public = config.logger.images or config.data.name != "custom"
+    place = config.logger.model_dump(exclude={"name", "images"})
     with wandb_run(folder, **place, name=folder.resolve().name, job_type="evaluate", config=report["settings"]) as run:
-        keys = ("standard_accuracy", "robust_accuracy", "examples", "standard_interval", "robust_interval", "warnings")
-        run.summary.update({key: report[key] for key in keys})
-        figures = [folder / name for name in FIGURES if (folder / name).exists()]
+        keys = ["standard_accuracy", "robust_accuracy", "examples", "standard_interval", "robust_interval"]
+        run.summary.update({key: report[key] for key in keys + ["warnings"] * config.logger.images})
+        figures = [
+            folder / name for name in FIGURES if (folder / name).exists() and (is_public or name not in PICTURES)
+        ]
         run.log({figure.stem: wandb.Image(str(figure)) for figure in figures})

@@ -10,13 +10,14 @@ from rst._runtime.storage import read_json
 from rst.config._evaluate import EvaluateConfig
 from rst.config._keys import defaults_of
 from rst.config._schema import validate
+from rst.config._upgrade import upgrade
 from rst.errors import RstError
 from rst.pipeline.store.run_folder import BEST_FILE, LAST_FILE, MODEL_FILE, REPORT_FILE, SETTINGS_FILE, read_record
 
 _FILES_OF_A_RUN = (MODEL_FILE, BEST_FILE, LAST_FILE, "last.ckpt")
 
 
-class Training(NamedTuple):
+class StoredRun(NamedTuple):
     """The run that a checkpoint comes from. It has no report while it is unfinished, or if that is damaged."""
 
     folder: Path
@@ -52,23 +53,27 @@ def matches_of(checkpoint: object) -> list[str]:
     return matches
 
 
-def resolve(values: dict[str, Any]) -> tuple[EvaluateConfig, Training | None]:
+def resolve(values: dict[str, Any]) -> tuple[EvaluateConfig, StoredRun | None]:
     """Check the command's values, with the run's own data and threat where the command line names none."""
-    training = find_training(Path(str(values["checkpoint"])).expanduser())
-    trained = training.record["config"] if training else {}
+    run = find_run(Path(str(values["checkpoint"])).expanduser())
+    return with_own_settings(values, run.record["config"] if run else {}), run
+
+
+def with_own_settings(values: dict[str, Any], own: dict[str, Any]) -> EvaluateConfig:
+    """The config of `values`, whose gaps in `data` and `threat` are filled from those sections of `own`."""
     sections = {
-        "data": _inherit(values["data"], trained.get("data", {}), config.Data.READING_KEYS),
-        "threat": _inherit(values["threat"], trained.get("threat", {}), tuple(defaults_of(config.Threat))),
+        "data": _inherit(values["data"], own.get("data", {}), config.Data.READING_KEYS),
+        "threat": _inherit(values["threat"], own.get("threat", {}), tuple(defaults_of(config.Threat))),
     }
     target = sections["threat"].get("_target_")
     if target and not values["threat"].get("_target_") and values["trust"] is not True:
         raise RstError(
-            f"The run's threat is the class {target}, and importing it runs its code. "
-            "Add trust=true if you trust the run, or choose another threat with threat=NAME."
+            f"The model's threat is the class {target}, and importing it runs its code. "
+            "Add trust=true if you trust the model, or choose another threat with threat=NAME."
         )
     if sections["threat"].get("name") == "spatial":
         sections["threat"].setdefault("epsilon", None)
-    return validate(EvaluateConfig, values | sections), training
+    return validate(EvaluateConfig, values | sections)
 
 
 def _inherit(given: dict[str, Any], trained: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
@@ -78,14 +83,14 @@ def _inherit(given: dict[str, Any], trained: dict[str, Any], keys: tuple[str, ..
     return inherited | {key: value for key, value in given.items() if value is not None}
 
 
-def find_training(checkpoint: Path) -> Training | None:
+def find_run(checkpoint: Path) -> StoredRun | None:
     """The run whose folder is `checkpoint`, or that wrote the model file `checkpoint`."""
     folder = checkpoint.parent if checkpoint.name in _FILES_OF_A_RUN else checkpoint
     if not (folder / SETTINGS_FILE).is_file():
         return None
-    record = read_json(folder / SETTINGS_FILE, newest_format=1)
+    record = upgrade(read_json(folder / SETTINGS_FILE, newest_format=1))
     if not isinstance(record.get("config"), dict):
         if folder == checkpoint:
             raise RstError(f"checkpoint={checkpoint} holds no training. Name a training's folder or a checkpoint file.")
         return None
-    return Training(folder, record, read_record(folder / REPORT_FILE) or {})
+    return StoredRun(folder, record, upgrade(read_record(folder / REPORT_FILE) or {}))

@@ -1,11 +1,13 @@
 """What `rst.predict` does: a checkpoint and image files in, a class for each file out."""
 
 import csv
+import filecmp
 import math
 import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import count, filterfalse
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,21 +16,20 @@ import torch
 
 from rst._fast.forward import Forward, eval_forward
 from rst._runtime.hardware import exhausted_memory, pick_device
-from rst._runtime.storage import atomic_path, spreadsheet_text
+from rst._runtime.storage import atomic_path, default_cache_dir, spreadsheet_text
 from rst._runtime.world import World
-from rst.config import Data
 from rst.config._predict import PredictConfig
 from rst.config._schema import validate
-from rst.data.image_files import decoded_batches, find_image_files
-from rst.data.image_set import describe_shape
+from rst.data.image_files import find_image_files
+from rst.data.preprocessing import Preprocessing
 from rst.data.read_log import ReadLog
 from rst.errors import RstError
 from rst.evaluation.result import shortened
 from rst.evaluation.subject import NO_CLASS, as_input, classify, default_batch_size, in_float32
-from rst.models.checking import check_network
 from rst.models.loading import Checkpoint
-from rst.pipeline.checkpoint_model import open_checkpoint, preprocessing_keys, unfinished_warnings
-from rst.pipeline.evaluate_inputs import find_training
+from rst.models.logits import to_logits
+from rst.pipeline.checkpoint_model import check_input, open_checkpoint
+from rst.pipeline.evaluate_inputs import find_run
 
 COLUMNS = ("file", "class", "confidence")
 _CLASSES_IN_SUMMARY = 10
@@ -88,15 +89,20 @@ def write_predictions(config: PredictConfig, world: World) -> str:
     """Write the table `config.out`, which appears only once it is whole. Returns a line that says so."""
     _check_replaceable(config.out)
     predictions, counts = _prepare(config, world, world.say), Counter[str]()
-    with atomic_path(config.out) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(COLUMNS)
-        for path, _, name, confidence in predictions:
-            probability = "" if math.isnan(confidence) else f"{confidence:.6g}"
-            writer.writerow([spreadsheet_text(path), spreadsheet_text(name), probability])
-            counts[name] += 1
-    for name, count in counts.most_common(_CLASSES_IN_SUMMARY):
-        world.say(f"{count:>9,}  {shortened(name, 60) or '(no class)'}")
+    with atomic_path(config.out) as temporary:
+        with temporary.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(COLUMNS)
+            for path, _, name, confidence in predictions:
+                probability = "" if math.isnan(confidence) else f"{confidence:.6g}"
+                writer.writerow([spreadsheet_text(path), spreadsheet_text(name), probability])
+                counts[name] += 1
+        # The earlier table may be of other images, or hold the user's corrections.
+        if config.out.exists() and not filecmp.cmp(temporary, config.out, shallow=False):
+            names = (config.out.with_stem(f"{config.out.stem}-{number}") for number in count(1))
+            world.say(f"The earlier table is now {config.out.rename(next(filterfalse(os.path.lexists, names)))}")
+    for name, images in counts.most_common(_CLASSES_IN_SUMMARY):
+        world.say(f"{images:>9,}  {shortened(name, 60) or '(no class)'}")
     if len(counts) > _CLASSES_IN_SUMMARY:
         world.say(f"{'':>9}  and {len(counts) - _CLASSES_IN_SUMMARY:,} rarer class(es)")
     world.say(line := f"The classes of {counts.total():,} image(s) are in {config.out}")
@@ -106,31 +112,22 @@ def write_predictions(config: PredictConfig, world: World) -> str:
 def _prepare(config: PredictConfig, world: World, say: Callable[[str], None]) -> Iterator[Prediction]:
     """Raise now what is wrong with the settings, and return an iterator that does the work."""
     files = find_image_files(config.images)
-    training, checkpoint = find_training(config.checkpoint), open_checkpoint(config)
-    given = config.data.model_dump(exclude_none=True)
-    data = Data.model_validate(preprocessing_keys(checkpoint, training) | given)
-    shape = _image_shape(checkpoint, config)
-    findings = check_network(checkpoint.model, shape, str(checkpoint.file), gradients=False)
-    names = list(checkpoint.extra.get("class_names") or ())
-    if names and len(names) != findings.classes:
-        raise RstError(f"{checkpoint.file} has {findings.classes} outputs, but {len(names)} class names.")
-
-    warnings = findings.warnings + unfinished_warnings(checkpoint, training)
-    if (trained := tuple(checkpoint.extra.get("image_shape") or shape)) != shape:
-        warnings.append(f"The model was trained on images of {describe_shape(trained)}, not {describe_shape(shape)}.")
+    checkpoint = open_checkpoint(config, config.cache_dir or default_cache_dir())
+    reading, names = _reading(checkpoint, config), checkpoint.feeding.class_names
+    _, warnings = check_input(checkpoint, reading.image_shape, find_run(config.checkpoint))
     numbered = [] if names else [f"{checkpoint.file} holds no class names, so classes go by their numbers."]
     for line in [*checkpoint.notices, *numbered, *(f"Warning: {warning}" for warning in warnings)]:
         say(line)
 
     model = checkpoint.model.to(world.device, torch.float32)
-    batch_size = config.batch_size or default_batch_size(model, shape, world.device)
+    batch_size = config.batch_size or default_batch_size(model, reading.image_shape, world.device)
     with in_float32(world.device):
         forward = eval_forward(model)
 
     def predictions() -> Iterator[Prediction]:
         log, done, undefined = ReadLog(), 0, 0
         with world.progress("Predicting", len(files)) as bar:
-            for paths, pixels in decoded_batches(files, shape, data, log, batch_size):
+            for paths, pixels in files.batches(reading, log, batch_size, skip_unreadable=config.data.skip_unreadable):
                 labels, confidences = _classify(forward, pixels, world.device)
                 for path, label, confidence in zip(paths, labels, confidences, strict=True):
                     name = "" if label == NO_CLASS else str(names[label] if names else label)
@@ -151,7 +148,7 @@ def _classify(forward: Forward, pixels: np.ndarray, device: torch.device) -> tup
     try:
         # Entered for each batch, or it would stay in force while the caller's loop runs.
         with in_float32(device):
-            labels, confidences = classify(forward(as_input(pixels, device)))
+            labels, confidences = classify(to_logits(forward(as_input(pixels, device))))
     except RuntimeError as error:
         if memory := exhausted_memory(error):
             raise RstError(f"{memory} ran out of memory. Set batch_size below {len(pixels)}.") from error
@@ -159,27 +156,25 @@ def _classify(forward: Forward, pixels: np.ndarray, device: torch.device) -> tup
     return labels.tolist(), confidences.tolist()
 
 
-def _image_shape(checkpoint: Checkpoint, config: PredictConfig) -> tuple[int, int, int]:
-    size, channels = config.data.image_size, config.data.channels
-    if recorded := checkpoint.extra.get("image_shape"):
-        shape = (size or recorded[0], size or recorded[1], channels or recorded[2])
-    elif size:
-        shape = (size, size, channels or checkpoint.description.get("channels", 3))
-    else:
+def _reading(checkpoint: Checkpoint, config: PredictConfig) -> Preprocessing:
+    feeding, typed = checkpoint.feeding, config.data.model_dump(exclude_none=True, exclude={"skip_unreadable"})
+    if feeding.image_shape is None and (size := config.data.image_size):
+        feeding = feeding.model_copy(update={"image_shape": (size, size, checkpoint.description.get("channels", 3))})
+    if (reading := feeding.reading(**typed)) is None:
         raise RstError(
-            f"{checkpoint.file} does not record the size of its images, as only a finished run's model does. "
+            f"{checkpoint.file} does not record the size of its images. "
             "Give the size that it was trained on, such as data.image_size=32."
         )
-    if shape[2] not in (1, 3):
-        raise RstError(f"{checkpoint.file} takes {shape[2]} channels, but image files decode to 1 or 3.")
-    return shape
+    if (channels := reading.image_shape[2]) not in (1, 3):
+        raise RstError(f"{checkpoint.file} takes {channels} channels, but image files decode to 1 or 3.")
+    return reading
 
 
 def _check_replaceable(out: Path) -> None:
-    """A slip such as out=labels.csv must not destroy the user's own table."""
+    """A slip such as out=labels.csv must not move the user's own table."""
     if out.is_dir():
         raise RstError(f"out={out} is a folder. Name a file.")
-    if out.exists():
+    if out.exists() and out.stat().st_size:
         with out.open("rb") as file:
-            if file.readline(100).strip() not in (b"", ",".join(COLUMNS).encode()):
+            if not file.read(100).removeprefix(b"\xef\xbb\xbf").startswith(",".join(COLUMNS).encode()):
                 raise RstError(f"out={out} exists and holds something else than predictions. Choose another name.")

@@ -75,7 +75,14 @@ def test_a_test_folder_that_lacks_a_class_is_scored_by_the_models_numbers(model,
     command(f"checkpoint={training}", "data=custom", "data.path=some")
     report = report_in(tmp_path / "runs")
     assert report["standard_accuracy"] == np.mean(model(as_floats(some)).argmax(1).numpy() == some.labels) > 0.5
-    assert any("It lacks 2" in warning for warning in report["warnings"])
+
+
+def test_classes_in_another_order_are_matched_by_name(model, training, tmp_path):
+    digits = load_test_set("digits")
+    save_model(model, training / "model.safetensors", class_names=list("1023456789"))
+    command(f"checkpoint={training}")
+    named = np.array([1, 0, *range(2, 10)])[model(as_floats(digits)).argmax(1)]
+    assert report_in(tmp_path / "runs")["standard_accuracy_all"] == np.mean(named == digits.labels)
 
 
 def test_a_run_is_evaluated_once_in_its_own_folder(training, tmp_path, capsys):
@@ -88,7 +95,10 @@ def test_a_run_is_evaluated_once_in_its_own_folder(training, tmp_path, capsys):
     assert (report["examples"], report["labelled"], report["precision"], report["warnings"]) == (24, 100, "32-true", [])
     assert report.keys() >= {"pool", "teacher_accuracy", "images_per_second", "parameters", "versions", "hardware"}
     said = capsys.readouterr().out
-    assert f"robust accuracy   {report['robust_accuracy']:7.2%}" in said and "To know better" in said
+    assert (
+        f"robust accuracy   {report['robust_accuracy']:7.2%}" in said
+        and f"alone leaves {report['pgd_robust_accuracy']:.2%}" in said
+    )
     assert report["standard_accuracy_all"] != report["standard_accuracy"]
     assert f"standard accuracy {report['standard_accuracy_all']:7.2%}" in said
     assert offline_runs(tmp_path)[0].summary["robust_accuracy"] == report["robust_accuracy"]
@@ -136,14 +146,21 @@ def test_a_foreign_file_is_evaluated_and_exported(model, training, tmp_path):
         command(f"checkpoint={training}", f"export={export}")
 
 
-def test_an_unfinished_run_and_other_data_are_warned_of(model, training, tmp_path):
+def test_an_unfinished_run_is_warned_of(model, training, tmp_path):
     (training / "report.json").unlink()
-    save_model(model, training / "best.safetensors", class_names=list("abcdefghij"), image_shape=[9, 9, 1])
+    save_model(model, training / "best.safetensors")
     command(f"checkpoint={training}/best.safetensors")
-    warnings = report_in(tmp_path / "runs")["warnings"]
-    assert all(
-        word in warning for word, warning in zip(("'a' is now '0'", "9×9×1", "unfinished"), warnings, strict=True)
-    )
+    assert ["unfinished" in each for each in report_in(tmp_path / "runs")["warnings"]] == [True]
+
+
+def test_a_file_alone_is_evaluated_under_its_own_threat_and_sigma(model, training, tmp_path, no_figures):
+    save_model(model, "shared.safetensors", threat={"name": "l2", "epsilon": 0.3}, sigma=0.5)
+    words = ["checkpoint=shared.safetensors", "data=digits", "evaluation.examples=2"]
+    command(*words, "evaluation=certify", "evaluation.draws=10", "evaluation.early_stop=true", "run_dir=own")
+    report = report_in(tmp_path / "own")
+    assert (report["threat"], report["attack"]["sigma"]) == ({"name": "l2", "epsilon": 0.3}, 0.5)
+    command(*words, "threat=linf", "run_dir=typed")
+    assert report_in(tmp_path / "typed")["threat"] == {"name": "linf", "epsilon": 8 / 255}
 
 
 @pytest.mark.parametrize(
@@ -151,7 +168,8 @@ def test_an_unfinished_run_and_other_data_are_warned_of(model, training, tmp_pat
     [
         ({"num_classes": 100}, {}, [], "model.safetensors has 100 classes, but data=digits has 10"),
         ({"channels": 3}, {}, [], "model.safetensors takes images of 3 channel"),
-        ({}, {"class_names": list("1023456789")}, [], "model.safetensors has the classes .* in another order"),
+        ({}, {"class_names": list("x123456789")}, [], "no class called '0'"),
+        ({}, {"image_shape": [9, 9, 1]}, [], "8×8×1"),
         ({}, {}, ["threat.epsilon=8"], "threat.epsilon=8/255"),
         ({}, {}, ["evaluation=grid"], "does not fit threat=linf"),
         ({}, {}, ["export=weights.pt"], "must end in .safetensors"),
@@ -169,7 +187,7 @@ def test_mistakes_are_named_before_a_folder_is_made(training, tmp_path, options,
 def test_a_real_training_is_evaluated_as_it_evaluated_itself(tmp_path):
     random = np.random.default_rng(0)
     images, labels = random.integers(256, size=(40, 8, 8, 1), dtype=np.uint8), np.arange(40) % 2
-    np.savez(tmp_path / "set.npz", x_train=images[:30], y_train=labels[:30], x_test=images[25:], y_test=labels[25:])
+    np.savez(tmp_path / "set.npz", x_train=images[:30], y_train=labels[:30], x_test=images[30:], y_test=labels[30:])
     words = ["experiment=pgd_at", "budget=smoke", "data=custom", f"data.path={tmp_path}/set.npz", "logger=csv"]
     words += ["model=wrn10_1", "threat=l2", f"run_dir={tmp_path}/trained", *QUICK]
     _, trained = run_experiment(TrainConfig.model_validate(compose("train", words)), CPU)
@@ -177,13 +195,8 @@ def test_a_real_training_is_evaluated_as_it_evaluated_itself(tmp_path):
     report = report_in(tmp_path / "again")
     for key in ("standard_accuracy", "robust_accuracy", "threat", "attack", "parameters", "labelled", "warnings"):
         assert report[key] == trained[key]
-    assert report["warnings"][0].startswith("5 of the 15 test images")
     assert report["run"]["identity"] == trained["identity"]
     assert report["test_digest"] == trained["test_digest"]
-
-    np.savez(tmp_path / "set.npz", x_train=images[:20], y_train=labels[:20], x_test=images[25:], y_test=labels[25:])
-    command(f"checkpoint={tmp_path}/trained", f"run_dir={tmp_path}/changed")
-    assert any("changed since the training" in each for each in report_in(tmp_path / "changed")["warnings"])
 
 
 @pytest.fixture
@@ -192,14 +205,13 @@ def no_figures(monkeypatch):
         monkeypatch.setattr(f"rst.evaluation.{name}", lambda *arguments: None)
 
 
-@pytest.mark.parametrize(("sigma", "warns"), [(0.25, True), (0.5, False)])
-def test_certifying_at_another_sigma_than_the_trainings_is_warned_of(training, capsys, no_figures, sigma, warns):
+def test_an_older_run_is_certified_at_the_sigma_in_its_settings(training, tmp_path, no_figures):
     record = json.loads((training / "settings.json").read_text())
     record["config"]["attack"] |= {"name": "gaussian", "sigma": 0.5}
     write_json(training / "settings.json", record)
-    words = ["evaluation=certify", f"evaluation.sigma={sigma}", "evaluation.draws=10", "evaluation.early_stop=true"]
-    command(f"checkpoint={training}", *words, "evaluation.examples=2")
-    assert ("trained for noise of σ = 0.5, but certified at σ = 0.25" in capsys.readouterr().out) == warns
+    words = ["evaluation=certify", "evaluation.draws=10", "evaluation.early_stop=true", "evaluation.examples=2"]
+    command(f"checkpoint={training}", *words)
+    assert report_in(tmp_path / "runs")["settings"]["evaluation.sigma"] == 0.5
 
 
 def test_a_run_is_exported_with_its_classes_and_preprocessing(model, training, no_figures):

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from rst.attacks import Linf
+from rst.attacks import L2, PGD, Linf, Spatial
 from rst.attacks.margin import MarginAttack
+from rst.config import Evaluation, Threat
 from rst.data import ImageSet
-from rst.evaluation.suite import SUITES
+from rst.evaluation import Suite, evaluate
 from tests.evaluation.toys import Counting, Wrapped, as_floats, exactly_robust, linear_problem, run
 
 THREAT = Linf(6 / 255)
@@ -41,7 +42,7 @@ def test_it_counts_its_passes_and_stops_early_on_an_honest_model():
 
     result = run(Wrapped(model, counting), test, Linf(2 / 255), name="fast")
     assert result.stages == ["sort", "near", "nearest", "near-again"]
-    assert result.as_report()["passes"] == sum(counted[1:]) < 2000 * result.robust.sum() / 15
+    assert result.as_report()["passes"] == sum(counted[counted.index(100) :]) < 2000 * result.robust.sum() / 15
     assert "AutoAttack" not in str(result.as_report())
 
 
@@ -53,31 +54,52 @@ def test_it_spends_more_where_the_sorting_is_misled():
     assert result.robust.tolist() == exactly_robust(model, test, THREAT.epsilon).tolist()
 
 
-def test_it_stops_before_it_costs_more_than_apgd_and_says_so():
+def test_it_goes_on_until_a_stage_finds_nothing():
     pytest.importorskip("pyautoattack")
     model, test = linear_problem(10)
     fast, apgd = (run(Wrapped(model, rough), test, THREAT, name=name, batch_size=1000) for name in ("fast", "apgd"))
-    assert fast.passes <= apgd.passes and fast.robust.sum() <= apgd.robust.sum() + 1
-    assert fast.details["capped_stage"] == fast.stages[-1] and "stopped early" in fast.warnings[-1]
+    assert "wider" in fast.stages and fast.stages[-1] not in fast.broken_by
+    assert fast.robust.sum() <= apgd.robust.sum()
 
 
-def test_an_evaluation_that_version_0_2_began_ends_without_the_cap(tmp_path, monkeypatch):
-    monkeypatch.setattr("rst.evaluation.running.write_outputs", lambda *arguments: None)
-    # So tight a cap would end the suite after its first four stages.
-    monkeypatch.setattr("rst.evaluation.fast.apgd_passes_per_robust_image", lambda trial: 1)
-    model, test = linear_problem(10, count=30)
-    network = Wrapped(model, misleading_at_first)
-    with monkeypatch.context() as release, pytest.raises(KeyboardInterrupt):
-        release.setitem(SUITES, "fast", "rst.evaluation.fast._Uncapped")
-        run(Counting(network, 5), test, THREAT, tmp_path, name="fast")
-    (file,) = tmp_path.glob("*.npz")
-    with np.load(file) as stored:
-        arrays = {key: stored[key] for key in stored if key not in ("confidences", "passes_by_stage")}
-    np.savez(file, **arrays)
-    resumed, fresh = (run(Counting(network), test, THREAT, folder, name="fast") for folder in (tmp_path, None))
-    assert (resumed.attack["version"], resumed.stages[-1]) == (3, "wider")
-    assert (fresh.attack["version"], fresh.stages[-1]) == (4, "near-again")
-    assert np.array_equal(resumed.confidences, fresh.confidences)
+def test_beside_pgd_every_error_counts_and_pgd_keeps_its_own_figure():
+    model, test = linear_problem(10)
+    network = Wrapped(model, lambda model, images: 30 * model(images))
+    fast, pgd, both = (run(network, test, THREAT, name=name, steps=5, restarts=2) for name in ("fast", "pgd", "auto"))
+    assert both.robust.tolist() == (fast.robust & pgd.robust).tolist() != pgd.robust.tolist()
+    assert both.as_report()["pgd_robust_accuracy"] == pgd.robust_accuracy
+    assert f"{pgd.robust_accuracy:.2%}" in both.notes[0]
+
+
+def test_the_errors_that_a_check_finds_count_on_all_images():
+    """The gradient points away from every error, so that only the check's noise finds any."""
+    model, test = linear_problem()
+    network, threat = Wrapped(model, lambda model, images: model(2 * images.detach() - images)), Linf(0.1)
+    unchecked = run(network, test, threat, name="fast")
+    result = run(network, test, threat, name="fast", diagnostic_examples=50, save_images=True)
+    assert (result.broken_by == "check-noise").sum() > result.checks["noise"]["count"] > 0
+    assert result.robust_accuracy < unchecked.robust_accuracy
+    assert (model(torch.tensor(result.images)).argmax(1).numpy() == test.labels).tolist() == result.robust.tolist()
+    assert threat.distance(torch.tensor(result.images), as_floats(test)).max() <= 0.1 + 1e-6
+
+
+def test_the_default_suite_follows_the_threat_in_python_and_in_a_config():
+    model, test = linear_problem(count=4)
+    assert evaluate(model, test, THREAT).attack["suite"] == Evaluation().resolved(Threat()).suite == "fast"
+    spatial = Threat(name="spatial", epsilon=None, max_angle=1, max_shift=0.1)
+    assert Suite().resolved(Spatial()).name == Evaluation(steps=3).resolved(spatial).suite == "grid"
+    for key in ("steps", "step_size", "restarts"):
+        assert Suite(**{key: 1}).resolved(THREAT).name == Evaluation(**{key: 1}).suite_for(Threat()) == "fast_and_pgd"
+
+
+@pytest.mark.parametrize("steps", [1, 2, 5, 10, 40, 100])
+@pytest.mark.parametrize("ball", [Linf(8 / 255), Linf(0.1), L2(8 / 255)])
+def test_a_resolved_config_has_the_step_of_the_attack_and_crosses_the_ball(ball, steps):
+    threat = Threat(**ball.describe())
+    resolved = Evaluation(steps=steps).resolved(threat)
+    assert resolved == resolved.resolved(threat) and resolved.restarts == 5
+    assert resolved.step_size == pytest.approx(PGD.for_evaluation(ball, steps).step_size)
+    assert steps * resolved.step_size >= min(steps, 2) * ball.epsilon
 
 
 def with_a_hidden_pit(model, images):
@@ -101,8 +123,6 @@ def test_six_further_starts_find_what_only_chance_can(monkeypatch):
 
 def test_neither_batches_nor_a_resume_change_an_outcome(tmp_path, monkeypatch):
     monkeypatch.setattr("rst.evaluation.running.write_outputs", lambda *arguments: None)
-    # This cap cuts the stage "wider" short, which a resume must do in the same way.
-    monkeypatch.setattr("rst.evaluation.fast.apgd_passes_per_robust_image", lambda trial: 120)
     model, test = linear_problem(4, count=40)
     # In float64, since a matrix product rounds differently in another batch, and the ripples would amplify that.
     model.double()
@@ -110,13 +130,11 @@ def test_neither_batches_nor_a_resume_change_an_outcome(tmp_path, monkeypatch):
     network = Wrapped(lambda images: (images.flatten(1).double() @ weight.T + bias).float(), rough)
     whole = Counting(network)
     expected = run(whole, test, THREAT, name="fast", save_images=True)
-    assert len(set(expected.broken_by)) > 3 and expected.details["capped_stage"] == expected.stages[-1] == "wider"
-    small = Counting(network)
-    run(small, test, THREAT, name="fast", batch_size=1)
-    nearly_all = Counting(network, len(small.sizes) - 5)
+    assert len(set(expected.broken_by)) > 3 and "wider" in expected.stages
+    nearly_all = Counting(network, len(whole.sizes) - 5)
     with pytest.raises(KeyboardInterrupt):
-        run(nearly_all, test, THREAT, tmp_path, name="fast", save_images=True, batch_size=1)
-    resumed = run(Counting(network), test, THREAT, tmp_path, name="fast", save_images=True, batch_size=7)
+        run(nearly_all, test, THREAT, tmp_path, name="fast", save_images=True)
+    resumed = run(Counting(network), test, THREAT, tmp_path, name="fast", save_images=True, batch_size=21)
     assert resumed.as_report() == expected.as_report()
     assert np.array_equal(resumed.images, expected.images)
 

@@ -69,7 +69,7 @@ def test_a_run_without_conversion_predicts_on_resize_and_center_crop(model, reco
     if recorded_in == "the model file":
         save_model(model, "run/model.safetensors", image_shape=[8, 8, 3], preprocessing={"convert": False})
     else:
-        write_json(Path("run/settings.json"), {"format": 1, "config": {"data": {"convert": False}}})
+        write_json(Path("run/settings.json"), {"format": 1, "settings": {}, "config": {"data": {"convert": False}}})
     prepare = transforms.Compose([transforms.Resize(9), transforms.CenterCrop(8), transforms.ToTensor()])
     with Image.open("photos/狐/c.png") as image:
         confidence, label = model(prepare(image)[None])[0].softmax(0).max(0)
@@ -113,12 +113,31 @@ def test_mistakes_are_named_and_destroy_nothing(model, word, cause):
     assert Path("labels.csv").read_text() == "file,label\n"
 
 
+def test_an_earlier_table_is_kept_unless_it_is_the_same(model):
+    tables = [predict(f"images=photos/*/{stem}.png") for stem in ("c", "c", "a*", "c")]
+    assert sorted(map(str, Path().glob("*.csv"))) == ["predictions-1.csv", "predictions-2.csv", "predictions.csv"]
+    assert [table("predictions-1.csv"), table("predictions-2.csv")] == tables[1:3]
+
+
+def test_what_needs_no_attack_covers_the_whole_test_set():
+    model, test = linear_problem(3, count=300)
+    predictions = model(as_floats(test)).argmax(1).numpy()
+    result = run(model, test, Linf(2 / 255), name="fast", examples=2)
+    report = result.as_report()
+    assert report["standard_accuracy_all"] == metrics.accuracy_score(test.labels, predictions)
+    assert report["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(test.labels, predictions))
+    recalls = metrics.recall_score(test.labels, predictions, average=None)
+    assert [each["standard_accuracy"] for each in report["per_class"]] == pytest.approx(recalls)
+    assert draw_confusion(result).axes[0].get_title() == "Clean, 300 images"
+    assert set(worst_errors(result.answers)) >= set(np.flatnonzero(predictions != test.labels))
+
+
 def test_the_worst_errors_are_the_most_confident_clean_ones():
     model, test = linear_problem(3, count=60)
     result = run(model, test, Linf(2 / 255), name="fast")
     confidences, predictions = model(as_floats(test)).softmax(1).max(1)
     clean = sorted(np.flatnonzero(predictions.numpy() != test.labels), key=lambda row: -confidences[row])
-    worst = worst_errors(result).tolist()
+    worst = worst_errors(result.answers).tolist()
     assert worst[: len(clean)] == clean and sorted(worst) == np.flatnonzero(~result.robust).tolist() != sorted(clean)
 
 
@@ -131,4 +150,4 @@ def test_of_many_classes_the_worst_are_shown():
     assert draw_confusion(result).axes[0].get_title() == "Clean, 30 of 40 classes"
     heading, first, *others = accuracy_by_class(result.as_report())
     least = min(result.robust[test.labels == each].mean() for each in set(test.labels))
-    assert "worst 10 of" in heading and first.endswith(f" {least:.1%}") and len(others) == 9
+    assert "worst 10 of" in heading and first.rstrip().endswith(f" {least:.1%}") and len(others) == 9

@@ -1,5 +1,7 @@
 """Faults that other evaluators have had, and the warnings of masked gradients."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -95,8 +97,6 @@ def one_honest_gradient(model, images):
         (reversed_gradient, Linf(0.1), "random noise breaks"),
         (reversed_gradient, THREAT, "may change every pixel"),
         (one_honest_gradient, THREAT, "single gradient step"),
-        (lambda model, images: model(images + 0.01 * torch.randn_like(images)), THREAT, "outputs are random"),
-        (lambda model, images: model(images).softmax(1), THREAT, "returns probabilities"),
         (lambda model, images: model(images) * (images[:, 0, 0, :1] - 0.5).sqrt(), THREAT, "logits hold NaN"),
     ],
 )
@@ -106,12 +106,32 @@ def test_warnings(forward, threat, warning):
     assert any(warning in each for each in result.warnings), result.warnings
 
 
+@pytest.mark.parametrize(
+    ("forward", "cause"),
+    [
+        (lambda model, images: model(images + 0.01 * torch.randn_like(images)), "random outputs"),
+        (lambda model, images: model(images - images.mean(0)), "in another batch"),
+    ],
+)
+def test_a_model_that_is_no_function_of_the_image_is_refused_without_diagnostics_too(forward, cause):
+    model, test = linear_problem()
+    with pytest.raises(RstError, match=cause):
+        run(Wrapped(model, forward), test, THREAT)
+
+
+@pytest.mark.parametrize("wrap", [lambda logits: logits.softmax(1), lambda logits: SimpleNamespace(logits=logits)])
+def test_probabilities_and_objects_with_logits_give_the_figures_of_the_logits(wrap):
+    model, test = linear_problem(4)
+    result = run(Wrapped(model, lambda model, images: wrap(model(images))), test, THREAT, name="fast")
+    assert result.robust.tolist() == exactly_robust(model, test, THREAT.epsilon).tolist()
+    assert result.confidences == pytest.approx(model(as_floats(test)).softmax(1).amax(1).tolist(), abs=1e-5)
+
+
 @pytest.mark.parametrize("steps", [1, 2, 10])
 @pytest.mark.parametrize("seed", range(3))
 def test_short_attacks_on_honest_models_are_not_taken_for_masking(seed, steps):
     model, test = linear_problem(classes=2 + 4 * seed, seed=seed)
-    warnings = run(model, test, THREAT, steps=steps, restarts=1, diagnostic_examples=100).warnings
-    assert ["cannot cross the ball" in each for each in warnings] == [True] * (steps < 4)
+    assert run(model, test, THREAT, steps=steps, restarts=1, diagnostic_examples=100).warnings == []
 
 
 def test_an_untrained_network_that_knows_one_class_is_told_so_and_not_called_masked():
@@ -142,13 +162,6 @@ def test_figures_that_cannot_be_right_are_warned_of():
 def test_a_model_that_rightly_answers_one_class_is_left_alone():
     model = by_first_pixel(lambda pixel: pixel > 0.9)
     assert run(model, grey_images(40), THREAT, steps=4).warnings == []
-
-
-def test_pgd_says_what_a_better_figure_would_cost():
-    model, test = linear_problem(10)
-    (note,) = (pgd := run(model, test, THREAT)).notes
-    estimate = float(note.partition("takes about ")[2].split()[0])
-    assert estimate == pytest.approx(run(model, test, THREAT, name="fast").passes / pgd.passes, rel=0.5)
 
 
 class TopRow(Linf):

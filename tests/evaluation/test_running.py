@@ -15,6 +15,7 @@ from torch import nn
 
 from rst._runtime.world import World
 from rst.attacks import Found, Linf, Spatial
+from rst.config._identity import STAGE_VERSIONS
 from rst.data.image_set import ImageSet
 from rst.errors import RstError
 from rst.evaluation import AttackEvaluator, Evaluator, Stage, Suite, evaluate
@@ -24,23 +25,13 @@ from tests.evaluation.toys import Counting, Wrapped, as_floats, exactly_robust, 
 
 THREAT = Linf(8 / 255)
 # So short that the outcome hangs on the random starts.
-CHANCY = {"steps": 2, "restarts": 4}
+CHANCY = {"steps": 2, "step_size": 2 / 255, "restarts": 4}
 
 
 @pytest.mark.parametrize(("successes", "trials"), [(0, 1), (1, 1), (0, 50), (7, 50), (50, 50), (5953, 10_000)])
 def test_intervals_agree_with_scipy(successes, trials):
     expected = binomtest(successes, trials).proportion_ci(0.95, "wilson")
     assert wilson_interval(successes, trials) == pytest.approx(list(expected), abs=1e-12)
-
-
-def test_a_tiny_draw_spends_nothing_on_the_other_images():
-    model, test = linear_problem(count=1000)
-    counting = Counting(model)
-    result = run(counting, test, THREAT, examples=10, steps=1, step_size=0.04, restarts=1)
-    assert sum(counting.sizes) < 50
-    assert (result.standard_accuracy_all, result.examples_all, result.warnings) == (None, 1000, [])
-    assert np.array_equal(result.correct, exactly_robust(model, test, 0)[result.rows])
-    assert run(model, test, THREAT, examples=20).standard_accuracy_all == exactly_robust(model, test, 0).mean()
 
 
 def test_report_and_files(tmp_path):
@@ -54,7 +45,13 @@ def test_report_and_files(tmp_path):
     assert sum(report["broken_by"].values()) == (~robust).sum()
     for label, entry in enumerate(report["per_class"]):
         mine = test.labels == label
-        assert list(entry.values()) == [test.class_names[label], mine.sum(), correct[mine].mean(), robust[mine].mean()]
+        assert list(entry.values()) == [
+            test.class_names[label],
+            mine.sum(),
+            correct[mine].mean(),
+            mine.sum(),
+            robust[mine].mean(),
+        ]
     assert len(report["curve"]) == 7
     for point in report["curve"]:
         assert point["accuracy"] == exactly_robust(model, test, point["epsilon"]).mean()
@@ -138,7 +135,7 @@ class ThreadWorld(World):
     ("threat", "settings"),
     [
         (THREAT, CHANCY),
-        (THREAT, {"name": "fast"}),
+        (THREAT, {"name": "fast_and_pgd", **CHANCY}),
         (THREAT, {"examples": 2, **CHANCY}),
         (Spatial(4, 0.02), {"name": "grid", "examples": 6}),
     ],
@@ -152,7 +149,11 @@ def test_no_batch_size_or_number_of_ranks_changes_the_result(threat, settings):
     def as_rank(rank):
         world = ThreadWorld(torch.device("cpu"), rank, 3, slots=slots, barrier=barrier)
         return evaluate(
-            models[rank], test, threat, Suite(batch_size=7, diagnostic_examples=20, **settings), world=world
+            models[rank],
+            test,
+            threat,
+            Suite(batch_size=7, diagnostic_examples=20, **{"name": "pgd"} | settings),
+            world=world,
         )
 
     with ThreadPoolExecutor(3) as pool:
@@ -204,6 +205,17 @@ def test_a_saved_state_serves_only_the_same_evaluation(tmp_path, no_figures, cha
     assert second.broken_by.tolist() == run(**arguments).broken_by.tolist() != first.broken_by.tolist()
 
 
+def test_a_state_from_another_version_of_the_evaluation_is_not_resumed(tmp_path, no_figures, monkeypatch):
+    model, test = linear_problem()
+    run(Counting(model), test, THREAT, tmp_path, **CHANCY)
+    resumed, afresh, whole = (Counting(model) for _ in range(3))
+    run(resumed, test, THREAT, tmp_path, **CHANCY)
+    monkeypatch.setitem(STAGE_VERSIONS, "version.evaluation", 99)
+    run(afresh, test, THREAT, tmp_path, **CHANCY)
+    run(whole, test, THREAT, **CHANCY)
+    assert len(resumed.sizes) < len(afresh.sizes) == len(whole.sizes)
+
+
 def test_a_damaged_state_is_made_again_and_a_newer_one_refused(tmp_path, no_figures, capsys):
     model, test = linear_problem()
     expected = run(model, test, THREAT, tmp_path, steps=1).as_report()
@@ -251,10 +263,10 @@ class Brightness(Evaluator):
 def test_a_suite_that_makes_no_attack_resumes_and_adds_columns(tmp_path):
     model, test = linear_problem()
     with pytest.raises(KeyboardInterrupt):
-        run(Counting(model, 16), test, THREAT, tmp_path, name=f"{__name__}.Brightness")
+        run(Counting(model, 22), test, THREAT, tmp_path, name=f"{__name__}.Brightness")
     rest = Counting(model)
     run(rest, test, THREAT, tmp_path, name=f"{__name__}.Brightness")
-    assert rest.sizes == [2] + 5 * [5]
+    assert rest.sizes.count(5) == 5
     means = [float(line["mean"]) for line in csv.DictReader((tmp_path / "outcomes.csv").read_text().splitlines())]
     assert means == pytest.approx(as_floats(test).mean((1, 2, 3)).tolist())
 

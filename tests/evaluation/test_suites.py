@@ -90,7 +90,7 @@ def test_apgd_spends_nothing_on_broken_images():
     model, test = linear_problem(10, count=20)
     counting = Counting(model)
     assert run(counting, test, Linf(0.2), name="apgd").robust_accuracy == 0
-    assert len(counting.sizes) < 10
+    assert len(counting.sizes) < 16
 
 
 def test_autoattack_takes_a_model_that_passes_no_gradient(monkeypatch):
@@ -154,7 +154,7 @@ def test_bad_settings_are_refused(settings):
     ("change", "cause"),
     [
         (lambda model, test: (linear_problem(3)[0], test), "has 3 classes, but the test set has 2"),
-        (lambda model, test: (nn.Conv2d(1, 2, 1), test), "fails on images of 6×6×3"),
+        (lambda model, test: (nn.Conv2d(1, 2, 1), test), "does not take images of 6×6×3"),
         (lambda model, test: (Wrapped(model, lambda m, x: (m(x), x)), test), "not a tuple"),
         (lambda model, test: (model, test.without_labels()), "needs labelled images"),
         (lambda model, test: (model, test.subset(np.arange(0))), "needs labelled images"),
@@ -173,7 +173,9 @@ def test_the_manuals_own_suite_runs_and_gets_its_arguments(tmp_path, monkeypatch
     name = "my_suites.Brighter"
     words = ["checkpoint=x", "evaluation=custom", f"evaluation._target_={name}", "+evaluation.arguments.scale=0.5"]
     config, _ = resolve(compose("evaluate", words))
-    assert suite_from_config(config.evaluation, config.threat) == Suite(name, options={"scale": 0.5})
+    assert suite_from_config(config.evaluation, config.threat) == Suite(name, options={"scale": 0.5}).resolved(
+        Linf(0.4)
+    )
     result = run(model, test, Linf(0.4), name=name, options={"scale": 0.5})
     expected = result.correct & (model((as_floats(test) + 0.2).clamp(0, 1)).argmax(1).numpy() == test.labels)
     assert result.robust.tolist() == expected.tolist() != result.correct.tolist()
@@ -208,7 +210,7 @@ def test_unnamed_labels_need_not_reach_the_last_class():
     model, test = linear_problem(3)
     rows = np.flatnonzero(test.labels < 2)
     report = run(model, ImageSet(test.take(rows), test.labels[rows]), Linf(0), steps=1).as_report()
-    assert report["per_class"][2] == {"class": "2", "examples": 0, "standard_accuracy": None, "robust_accuracy": None}
+    assert list(report["per_class"][2].values()) == ["2", 0, None, 0, None]
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,9 @@ CPU = World(torch.device("cpu"))
 
 
 def run(model, test, threat, folder=None, **settings):
-    return evaluate(model, test, threat, Suite(**{"diagnostic_examples": 0, **settings}), world=CPU, folder=folder)
+    """PGD alone and without diagnostics, unless `settings` say otherwise."""
+    suite = Suite(**{"name": "pgd", "diagnostic_examples": 0, **settings})
+    return evaluate(model, test, threat, suite, world=CPU, folder=folder)
 
 
 def as_floats(test):

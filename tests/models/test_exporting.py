@@ -3,13 +3,14 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
 
 from rst.errors import RstError
-from rst.models import WideResNet, export_model
+from rst.models import WhiteningNet, WideResNet, export_model
 from tests.evaluation.toys import Wrapped
 
 IMAGES = torch.rand(3, 3, 8, 8, generator=torch.Generator().manual_seed(0))
@@ -59,6 +60,24 @@ def test_a_program_that_is_not_the_model_is_not_written(tmp_path, forward, cause
     with pytest.raises(RstError, match=cause):
         export_model(Wrapped(linear(), forward), tmp_path / "model.pt2", IMAGES)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["model.pt2", "model.onnx"])
+def test_an_export_names_no_file_and_no_device_of_this_machine(tmp_path, name):
+    pytest.importorskip("onnxruntime")
+    model = WhiteningNet()
+    model.description["arguments"] = {"table": str(tmp_path / "table.npy")}
+    export_model(model, tmp_path / name, IMAGES)
+    content = (tmp_path / name).read_bytes()
+    for text in (tmp_path, Path(torch.__file__).parent, "whitening_net.py", "_assert_tensor_metadata"):
+        assert str(text).encode() not in content
+
+
+def test_a_network_that_ends_in_softmax_is_exported_with_logits(tmp_path):
+    model = nn.Sequential(linear(), nn.Softmax(1))
+    export_model(model, tmp_path / "model.pt2", IMAGES)
+    program = torch.export.load(tmp_path / "model.pt2").module()
+    torch.testing.assert_close(program(IMAGES).softmax(1), model(IMAGES))
 
 
 def test_only_an_export_of_the_same_weights_is_replaced_and_no_image_is_stored(tmp_path):

@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 import torch
 
@@ -9,7 +10,7 @@ from rst._cli import compose
 from rst._runtime.world import World
 from rst.models import load_model, save_model
 from rst.pipeline.checkpoint_evaluation import evaluate_checkpoint
-from rst.pipeline.checkpoint_model import model_settings, open_checkpoint
+from rst.pipeline.checkpoint_model import open_checkpoint
 from rst.pipeline.evaluate_inputs import resolve
 from tests.makers import small_network, smoke_run
 from tests.models.test_foreign import small_entries  # noqa: F401 (a fixture)
@@ -37,7 +38,7 @@ def test_a_run_with_the_users_network_teaches_and_trains_further(tmp_path):
     third, report = smoke_run(tmp_path, f"{words} model.checkpoint={first}")
     assert third != second and "ImageNet" in report["outside_data"]
     config, _ = evaluating(f"checkpoint={third} {OWN}")
-    assert "ImageNet" in open_checkpoint(config).extra["outside_data"]
+    assert "ImageNet" in open_checkpoint(config, tmp_path).extra["outside_data"]
 
 
 def test_a_state_dict_is_evaluated_and_exported_with_the_users_network(tmp_path):
@@ -57,8 +58,12 @@ def test_a_files_name_enters_an_evaluations_identity_only_if_it_changes_the_netw
     torch.save(small_network().state_dict(), tmp_path / "plain.pt")
 
     def settings(name):
-        config, _ = evaluating(f"checkpoint={shutil.copy(tmp_path / 'plain.pt', tmp_path / name)}")
-        return model_settings(config, open_checkpoint(config))
+        words = f"data=custom data.path={tmp_path}/set.npz runs_root={tmp_path} cache_dir={tmp_path}/cache"
+        file = shutil.copy(tmp_path / "plain.pt", tmp_path / name)
+        request = evaluating(f"checkpoint={file} {words} threat.epsilon=0 evaluation.diagnostic_examples=0")
+        stored = evaluate_checkpoint(*request, World(torch.device("cpu")))[1]["settings"]
+        return {key: value for key, value in stored.items() if key.startswith("model.")}
 
-    assert settings("other.pt") == settings("Carmon2019Unlabeled.pt") == {}
-    assert settings("Hendrycks2019Using.pt") == {"mean": [0.5] * 3, "std": [0.5] * 3}
+    np.savez(tmp_path / "set.npz", images=np.zeros((2, 8, 8, 3), np.uint8), labels=[0, 1])
+    assert settings("Carmon2019Unlabeled.pt") == {}
+    assert settings("Hendrycks2019Using.pt") == {"model.mean": [0.5] * 3, "model.std": [0.5] * 3}

@@ -137,7 +137,7 @@ def test_a_pretrained_network_has_its_own_statistics_and_loads_again_without_its
     save_model(network, tmp_path / "model.safetensors", description)
     assert torch.equal(load_model(tmp_path)(IMAGES), expected)
     assert "pretrained" in start(checkpoint=tmp_path).outside_data
-    for asking in ({"pretrained": True}, {"arguments": {"checkpoint_path": "x"}}):
+    for asking in ({"pretrained": True}, {"arguments": {"pretrained_cfg": {"file": "x"}}}):
         save_model(network, tmp_path / "model.safetensors", description | asking)
         with pytest.raises(RstError, match="trust=True"):
             load_model(tmp_path)

@@ -1,6 +1,7 @@
 """Networks that cannot be deep-copied, that refuse train() and eval(), or that normalise their own input."""
 
 import threading
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from torch.nn.utils import prune
 from rst._runtime.networks import copy_network
 from rst.attacks import PGD, Linf
 from rst.errors import RstError
-from rst.models.checking import check_network
+from rst.models.checking import check_network, require_normalised_once
 from rst.models.layers import Standardize
 from tests.evaluation.toys import Wrapped, as_floats, exactly_robust, linear_problem, run
 
@@ -68,14 +69,15 @@ def test_a_program_that_was_exported_for_training_or_one_batch_size_is_refused()
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "warns"),
+    ("ours", "theirs", "is_twice"),
     [
         (Standardize([0.3], [0.4]), lambda model, images: model(2 * images - 1), True),
         (Standardize([0.3], [0.4]), lambda model, images: model(images.flip(3)), False),
         (Standardize([0.0], [1.0]), lambda model, images: model(2 * images - 1), False),
     ],
 )
-def test_normalising_twice_gets_a_warning(ours, theirs, warns):
+def test_normalising_twice_is_refused(ours, theirs, is_twice):
     network = nn.Sequential(ours, Wrapped(linear_problem()[0], theirs))
-    assert ["normalised twice" in each for each in check_network(network, (6, 6, 3)).warnings] == [True] * warns
+    with pytest.raises(RstError, match="twice") if is_twice else nullcontext():
+        require_normalised_once(network, (6, 6, 3))
     assert not any(module._forward_pre_hooks for module in network.modules())

@@ -1,0 +1,40 @@
+"""What `export=` of `rst.evaluate` writes. Each function returns a line for the terminal."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from rst.data.image_set import ImageSet
+from rst.data.preprocessing import Preprocessing
+from rst.errors import RstError
+from rst.evaluation.subject import as_input
+from rst.models.exporting import export_model
+from rst.models.loading import Checkpoint, load_checkpoint
+from rst.models.saving import save_model
+
+
+def export_weights(checkpoint: Checkpoint, target: Path, trust: bool) -> str:
+    """Write the network in our format, unless that file holds it already."""
+    if not target.exists():
+        extra = checkpoint.extra | ({} if checkpoint.is_ours else {"imported_from": checkpoint.file.name})
+        save_model(checkpoint.model, target, checkpoint.description, **extra)
+    else:
+        old = load_checkpoint(target, trust=trust, own_code=checkpoint.description)
+        pairs = zip(old.model.state_dict().values(), checkpoint.model.state_dict().values(), strict=False)
+        if old.description != checkpoint.description or not all(torch.equal(*pair) for pair in pairs):
+            raise RstError(f"export={target} already holds another model. Choose another name, or delete that file.")
+    return f"The weights are in {target}"
+
+
+def export_program(checkpoint: Checkpoint, target: Path, test: ImageSet, preprocessing: Preprocessing) -> str:
+    """Write the network as ONNX or for `torch.export`, for images like `test`."""
+    difference = export_model(
+        checkpoint.model,
+        target,
+        as_input(test.take(np.arange(min(len(test), 5))), torch.device("cpu")),
+        class_names=checkpoint.feeding.class_names or test.class_names,
+        preprocessing=preprocessing.describe(),
+        **{key: checkpoint.extra.get(key) for key in ("threat", "sigma", "outside_data")},
+    )
+    return f"The model is in {target}. Its logits differ from the checkpoint's by at most {difference:.1g}."
