@@ -8,8 +8,11 @@ python -m rst.cache cache_dir=/scratch/rst
 from pathlib import Path
 from typing import Any
 
+from tabulate import tabulate
+from tqdm import tqdm
+
 from rst._cli import run
-from rst._runtime.storage import default_cache_dir
+from rst._runtime.storage import cache_folder
 from rst.config._cache import CacheConfig
 from rst.config._schema import validate
 from rst.errors import RstError
@@ -18,7 +21,7 @@ from rst.pipeline.store.inventory import CacheEntry, list_entries, remove_entry
 
 def job(values: dict[str, Any]) -> str:
     config = validate(CacheConfig, values)
-    cache = config.cache_dir or default_cache_dir()
+    cache = cache_folder(config.cache_dir)
     if cache.exists() and not cache.is_dir():
         raise RstError(f"cache_dir={cache} is a file, and not a folder.")
     if not cache.exists() or not (entries := list_entries(cache)):
@@ -41,13 +44,11 @@ def job(values: dict[str, Any]) -> str:
 
 
 def _table(entries: list[CacheEntry], removed: set[CacheEntry], cache: Path) -> str:
-    rows = [("entry", "size", "user", "state", "what it is")]
+    rows = []
     for entry in entries:
-        state = "removed" if entry in removed else entry.state
-        rows.append((entry.path.relative_to(cache).as_posix(), _size(entry.size), entry.user, state, entry.what))
-    cells = [list(map(_printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+        name, state = entry.path.relative_to(cache).as_posix(), "removed" if entry in removed else entry.state
+        rows.append([_printable(name), _size(entry.size), entry.user, state, _printable(entry.what)])
+    return tabulate(rows, ("entry", "size", "user", "state", "what it is"), tablefmt="plain", disable_numparse=True)
 
 
 def _printable(text: str) -> str:
@@ -61,10 +62,7 @@ def _total(entries: list[CacheEntry]) -> str:
 
 
 def _size(count: int) -> str:
-    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= scale:
-            return f"{count / scale:.1f} {unit}"
-    return f"{count} B"
+    return tqdm.format_sizeof(count, "B")
 
 
 if __name__ == "__main__":

@@ -135,7 +135,10 @@ def refuse_foreign_folder(folder: Path, names: Iterable[str], marks: Iterable[st
         names: Patterns for all that we write or delete there.
         marks: Our JSON files, any of which shows that the folder's files of those names are ours.
     """
-    clashes = sorted({file.name for name in names for file in folder.glob(name) if file.lstat().st_size})
+    # An empty file, such as the lock of a job that was killed at once, has nothing to lose.
+    clashes = sorted(
+        {file.name for name in names for file in folder.glob(name) if file.is_dir() or file.lstat().st_size}
+    )
     for mark in marks:
         with suppress(OSError, ValueError, TypeError):
             content = json.loads((folder / mark).read_text(encoding="utf-8-sig"))

@@ -67,12 +67,7 @@ def remove_locked(path: Path) -> None:
 def source_of(folder: Path) -> tuple[str, SourceState]:
     """The files that an entry was last used for, and whether they still have their sizes and times."""
     if (then := _stored_snapshot(folder)) is None:
-        with suppress(*READ_ERRORS):
-            # Versions 0.1 and 0.2 stored only the path as it was typed, so only an absolute one can be found.
-            source = read_json(folder / ENTRY_FILE, newest_format=FORMAT)["source"]
-            is_gone = Path(source).is_absolute() and "\\" not in source and not Path(source).exists()
-            return source, "gone" if is_gone else "unknown"
-        return "", "unknown"
+        return "files that are no longer known", "unknown"
     first, more = then.places[0], len(then.places) - 1
     source = f"{first} and {more:,} more" if more else first
     try:
@@ -130,7 +125,7 @@ def cached(
 
 
 def checked_entry(folder: Path, cache_dir: Path) -> dict[str, Any]:
-    """The content of entry.json. Raises if an array beside it is damaged, unless version 0.1 stored no digest of it."""
+    """The content of entry.json. Raises if an array beside it is damaged."""
     entry = read_json(folder / ENTRY_FILE, newest_format=FORMAT)
     # An array is read for this only when its size or time is new.
     if any(file_digest(folder / name, cache_dir) != digest for name, digest in entry.get("digests", {}).items()):

@@ -8,10 +8,10 @@ python -m rst.linear -m experiment=spline_fits staircase.stairs=5,7,9
 
 from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
+from tabulate import tabulate
 
 from rst._cli import run
+from rst._cli.sweeps import in_sweep
 from rst.config._schema import flatten
 from rst.linear._config import Settings
 from rst.linear._experiments import EXPERIMENTS
@@ -19,11 +19,9 @@ from rst.linear._job import run_experiment
 
 
 def _job(values: dict[str, Any]) -> str:
-    folder, result = run_experiment(values, in_sweep=HydraConfig.get().mode == RunMode.MULTIRUN)
-    summary = flatten(result.summary)
-    width = max(map(len, summary))
-    for key, value in summary.items():
-        print(f"{key:<{width}}  {_show(value)}")
+    folder, result = run_experiment(values, in_sweep=in_sweep())
+    rows = [(key, _show(value)) for key, value in flatten(result.summary).items()]
+    print(tabulate(rows, tablefmt="plain", disable_numparse=True))
     print(f"The figure, its numbers and this summary are in {folder}")
     return str(folder)
 

@@ -144,3 +144,11 @@ def test_jobs_of_a_sweep_keep_apart_and_outlive_a_bad_one():
     assert "Traceback" not in done.stderr
     summaries = [json.loads(file.read_text()) for file in Path("out").glob("*/*_summary.json")]
     assert sorted(summary["settings"]["theta_star"] for summary in summaries) == [[0, 1], [1, 0]]
+
+
+def test_a_run_dir_keeps_the_users_file_of_the_same_name():
+    Path("safe_directions.png").write_text("mine")
+    with pytest.raises(RstError, match=r"safe_directions\.png"):
+        run(*ONE_PANEL, "run_dir=.")
+    Path("safe_directions.png").rename("mine.png")
+    assert run(*ONE_PANEL, "run_dir=.")[0] == run(*ONE_PANEL, "run_dir=.")[0] == Path()

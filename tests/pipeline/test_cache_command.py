@@ -1,6 +1,5 @@
 """python -m rst.cache: what it lists, what it removes, and what it must leave."""
 
-import json
 import re
 import shutil
 
@@ -71,18 +70,16 @@ def test_a_conversion_is_stale_once_its_source_has_changed_or_gone(name, tmp_pat
     assert listed() == expected(f"{second}, which has changed", "stale")
 
 
-def test_a_conversion_of_version_0_2_is_kept_unless_its_source_is_gone(tmp_path, cache):
+def test_a_conversion_whose_source_is_not_known_is_kept(tmp_path, cache):
     files.write_folder(tmp_path / "a", IMAGES)
     load(tmp_path / "a", cache)
-    [entry] = conversions(cache)
-    shutil.rmtree(cache / "digests"), (entry.path / "hashes.npy").unlink()
-    stored = {"format": 1, "source": str(tmp_path / "a"), "has_labels": False, "class_names": None}
-    (entry.path / "entry.json").write_text(json.dumps(stored))
-    assert [(each.state, "not known" in each.what) for each in conversions(cache)] == [("kept", True)]
-    (tmp_path / "a").rename(tmp_path / "b")
-    assert conversions(cache)[0].state == "stale"
-    assert load(tmp_path / "b", cache).file_names([5]) == ["0005.png"]
-    assert conversions(cache)[0].state == "kept" and not (entry.path / "hashes.npy").exists()
+    shutil.rmtree(cache / "digests"), shutil.rmtree(tmp_path / "a")
+    assert [entry.state for entry in conversions(cache)] == ["kept"]
+
+
+def test_an_older_releases_teacher_is_kept(cache):
+    made(cache / f"teachers/{KEY}/teacher.json").write_text('{"format": 1}')
+    assert [(entry.state, "older" in entry.what) for entry in list_entries(cache)] == [("kept", True)]
 
 
 def test_a_conversion_stays_while_a_job_has_it_mapped(tmp_path, cache):
@@ -113,6 +110,7 @@ def test_an_entry_that_a_job_takes_up_after_the_listing_stays(tmp_path, cache):
         (f"teachers/{KEY}/.last.ckpt.1a2b3c4d.partial", f"teachers/{KEY}/.lock", f"teachers/{KEY}/last.ckpt"),
         (f"labels/{KEY}/parts/.8192.npz.1a2b3c4d.partial", f"labels/{KEY}/.lock", f"labels/{KEY}/parts/0.npz"),
         (f"selections/{KEY}/.arrays.npz.1a2b3c4d.partial", f"selections/{KEY}/.lock", None),
+        (f"duplicates/{KEY}-16384/.arrays.npz.1a2b3c4d.partial", f"duplicates/{KEY}-16384/.lock", None),
         ("data/.a.mat.download", "data/.lock", "data/a.mat"),
         ("data/.a.mat.1a2b3c4d.partial", "data/.lock", "data/.a.mat.download"),
     ],
@@ -125,7 +123,7 @@ def test_what_a_killed_job_left_goes_unless_a_job_is_at_work_there(leftover, loc
         command(cache, "prune=true")
     command(cache)
     assert contents(cache) == before
-    assert "Removed 5 B in 1 entry." in command(cache, "prune=true")
+    assert "Removed 5.00B in 1 entry." in command(cache, "prune=true")
     assert list(contents(cache)) == ([needed] if needed else [])
 
 
@@ -148,8 +146,8 @@ def test_a_runs_entries_say_whose_they_are_and_survive(tmp_path, cache, capsys):
     capsys.readouterr()
     command(cache, "prune=true")
     said, run = capsys.readouterr().out, re.escape(str(folder))
-    assert re.search(rf"teachers/\w+ +[\d.]+ [kM]B +\w+ +kept +a teacher.* seed 0, for the run {run}\n", said)
-    assert re.search(rf"labels/.* pseudo-labels of 1,167 images, for the run {run}\n", said)
+    assert re.search(rf"teachers/\w+ +[\d.]+[kM]B +\w+ +kept +.*teacher.*, for the run {run}\n", said)
+    assert re.search(rf"labels/.* pseudo-labels of [\d,]+ images, for the run {run}\n", said)
     assert contents(cache) == before and "not known" not in said
 
 

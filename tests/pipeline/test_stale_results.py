@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import sys
 from pathlib import Path
 
@@ -9,11 +10,13 @@ import numpy as np
 import pytest
 import torch
 
+from rst.errors import RstError
 from rst.models import WideResNet, save_model
 from rst.pipeline import run_experiment
 from rst.pipeline.networks import checkpoint_inputs
+from rst.pipeline.store.cache import require_own_folder
 from rst.pipeline.store.record import record_inputs
-from tests.makers import colour_images, config_of, same_weights
+from tests.makers import colour_images, config_of, same_weights, smoke_run
 
 CODE = """
 import torch
@@ -115,3 +118,15 @@ def test_a_checkpoints_name_counts_where_it_decides_the_network(tmp_path):
     save_model(WideResNet(10, 1), tmp_path / "ours.safetensors")
     config = config_of(f"experiment=rslad teacher.checkpoint={tmp_path}/ours.safetensors")
     assert checkpoint_inputs(config, "teacher.checkpoint", tmp_path) == {}
+
+
+def test_no_file_that_a_run_leaves_would_replace_one_of_the_users(tmp_path):
+    folder, _ = smoke_run(tmp_path, "experiment=rst_trades selection.fraction=0.1 evaluation.examples=8")
+    for number, file in enumerate(folder.iterdir()):
+        (users := tmp_path / str(number)).mkdir()
+        (users / file.name).write_text("mine")
+        with pytest.raises(RstError, match=re.escape(file.name)):
+            require_own_folder(users, "train")
+    with pytest.raises(RstError, match="would be replaced"):
+        smoke_run(tmp_path, f"experiment=trades run_dir={users}")
+    assert [each.read_text() for each in users.iterdir()] == ["mine"]

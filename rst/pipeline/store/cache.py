@@ -45,6 +45,7 @@ _FILES_OF_A_RUN = (
     *("model.safetensors", "best.safetensors", "last.safetensors", "last.ckpt", "training.json", "seconds.json"),
     *("teacher.safetensors", "teacher.json", "metrics.csv", "perturbations.png"),
     *("pool.csv", "pool.png", "pool_duplicates.png", "label_doubts.*"),
+    *("evaluation-last", "evaluation-*teacher"),
 )
 
 
@@ -132,7 +133,7 @@ def load_or_make_shards(
     world: "World",
     count: int,
     compute: Callable[[np.ndarray], dict[str, np.ndarray]],
-    made_for: Path,
+    made_for: Path | None = None,
 ) -> dict[str, np.ndarray]:
     """`load_or_make_arrays` for `count` rows, a shard at a time so that a stopped job resumes, and then joined."""
     shards = []
