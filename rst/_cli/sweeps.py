@@ -14,9 +14,10 @@ from typing import Any, ClassVar
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 
 from rst._runtime.sweep_log import JobRecord, job_file, read_job, read_sweep, varied_overrides
 from rst._runtime.validation import ValidationScore, best_settings, validation_score
@@ -96,10 +97,8 @@ def jobs_of(sweep: DictConfig) -> list[list[str]] | None:
     """Each job's overrides, in Hydra's order. None if the sweeper is a plugin, which chooses its jobs as it goes."""
     if not sweep.hydra.sweeper._target_.endswith(".BasicSweeper"):
         return None
-    words = [f"{key}={values}" for key, values in (sweep.hydra.sweeper.params or {}).items()]
-    typed: Any = OmegaConf.to_container(sweep.hydra.overrides.task)
     axes = {}
-    for override in OverridesParser.create(GlobalHydra.instance().config_loader()).parse_overrides(words + typed):
+    for override in _overrides_of(sweep):
         key = override.get_key_element()
         if not override.is_sweep_override():
             axes[key] = [f"{key}={override.get_value_element_as_str()}"]
@@ -110,26 +109,34 @@ def jobs_of(sweep: DictConfig) -> list[list[str]] | None:
     return [list(overrides) for overrides in product(*axes.values())]
 
 
-def check_optimising_sweeper(sweep: DictConfig) -> None:
-    """Refuse a search that would have nothing to optimise, or would look for the worst setting."""
+def _overrides_of(sweep: DictConfig) -> list[Override]:
+    """Those of the sweep's file, and then those that were typed."""
+    words = [f"{key}={values}" for key, values in (sweep.hydra.sweeper.get("params") or {}).items()]
+    typed: Any = OmegaConf.to_container(sweep.hydra.overrides.task)
+    return OverridesParser.create(GlobalHydra.instance().config_loader()).parse_overrides(words + typed)
+
+
+def prepare_search(sweep: DictConfig) -> None:
+    """Set an optimising sweeper to maximise, and to repeat its trials. Refuse it if it has nothing to optimise."""
     sweeper = sweep.hydra.sweeper
-    if not (requirement := _maximising_key(sweeper)):
+    if not (maximising := _maximising_key(sweeper)):
         return
     if "selection" not in sweep:
         raise RstError("This sweeper optimises validation accuracy, which only rst.train measures.")
-    parser = OverridesParser.create(GlobalHydra.instance().config_loader())
-    typed = parser.parse_overrides(list(sweep.hydra.overrides.task))
-    left_to_jobs = {*(sweeper.get("params") or ()), *(each.key_or_group for each in typed if each.is_sweep_override())}
-    # Otherwise only each job knows whether it has a validation split, and checks for itself.
-    if not left_to_jobs & {"experiment", "selection.fraction"}:
+    # If the search varies either, only each job knows whether it has a validation split, and checks for itself.
+    swept = {each.key_or_group for each in _overrides_of(sweep) if each.is_sweep_override()}
+    if not swept & {"experiment", "selection.fraction"}:
         _require_validation(sweep)
-    key, maximising = requirement
-    direction = OmegaConf.select(sweeper, key)
-    if getattr(direction, "name", direction) != maximising:
-        raise RstError(
-            "A job returns its validation accuracy, which this sweeper is not set to maximise. "
-            f"Add hydra.sweeper.{key}={str(maximising).lower()}."
-        )
+    sampler = sweeper.get("sampler") or {}
+    with read_write(sweep.hydra):
+        OmegaConf.update(sweeper, *maximising)
+        # With a seed, a search that is run again proposes the same trials, and so finds them finished.
+        if sampler.get("seed", 0) is None:
+            sampler["seed"] = 0
+        # Optuna draws its first ten trials at random, which would be all of a short search.
+        is_typed = any("n_startup_trials" in word for word in sweep.hydra.overrides.hydra)
+        if sampler.get("n_startup_trials") == 10 and not is_typed:
+            sampler["n_startup_trials"] = min(10, (sweeper.n_trials + 1) // 2)
 
 
 def _maximising_key(sweeper: Any) -> tuple[str, object] | None:
@@ -165,10 +172,8 @@ def run_job(config: DictConfig, job: Callable[[], JobResult | str | None]) -> fl
         traceback.print_exc()
         _update_record(status="failed", detail=f"{type(error).__name__}: {error}".splitlines()[0])
     else:
-        if isinstance(result, JobResult):
-            _update_record(status="done", detail=result.summary, validation=result.validation)
-        else:
-            _update_record(status="done", detail=result or "")
+        done = result if isinstance(result, JobResult) else JobResult(result or "", {})
+        _update_record(status="done", detail=done.summary, validation=done.validation)
     return sweeper_value(result)
 
 
@@ -199,7 +204,7 @@ class SweepLauncher:
         self._sweep: DictConfig | None = None
 
     def start(self, sweep: DictConfig) -> None:
-        check_optimising_sweeper(sweep)
+        prepare_search(sweep)
         jobs = jobs_of(sweep) or []
         self._sweep = sweep
         for number, overrides in enumerate(jobs):

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 import yaml
+from omegaconf import OmegaConf
 
 from rst._runtime.storage import default_cache_dir, digest_of, write_bytes
 from rst.errors import RstError
@@ -24,16 +25,16 @@ def with_tidy_config_dir(words: list[str], built_in: Path) -> list[str]:
     words = [part for word in words for part in (word.split("=", 1) if word.startswith(CONFIG_DIR_FLAGS) else [word])]
     for position, word in enumerate(words[:-1]):
         if word in CONFIG_DIR_FLAGS:
-            words[position + 1] = str(_tidy(Path(words[position + 1]), built_in))
+            words[position + 1] = str(_tidy(Path(words[position + 1]), built_in, " ".join(words)))
     return words
 
 
-def _tidy(folder: Path, built_in: Path) -> Path:
+def _tidy(folder: Path, built_in: Path, command: str) -> Path:
     if not folder.is_dir():
         raise RstError(f"--config-dir {folder}: there is no such folder.")
     if folder.resolve() == built_in:
         return folder
-    texts, changed = {}, False
+    texts, changed, files = {}, False, []
     # Group folders only: the folder may be a project's root, with runs and environments below it.
     for file in sorted(
         file for group in _OVERLAY_GROUPS | _groups(built_in) for file in folder.glob(f"{group}/*.y*ml")
@@ -47,9 +48,14 @@ def _tidy(folder: Path, built_in: Path) -> Path:
         if name.parent.name in _OVERLAY_GROUPS and not re.match(r"\s*#\s*@package\s", text):
             text = "# @package _global_\n" + text
         texts[str(name)] = text
+        files.append(file)
         changed |= file.suffix != ".yaml" or text.encode() != file.read_bytes()
     if not changed:
         return folder
+    # Hydra would name the copy in an error, with its lines off by one. So the files that may be used are parsed here.
+    mentioned = set(re.findall(r"[\w.-]+", " ".join([command, *texts.values()])))
+    for file in (file for file in files if file.stem in mentioned):
+        OmegaConf.load(file)
     # Not a temporary folder: jobs on a cluster compose their config later, on other machines.
     copy = default_cache_dir() / "configs" / digest_of(texts)
     for relative, text in texts.items():

@@ -29,6 +29,13 @@ def pick_device(accelerator: str = "auto", index: int = 0) -> torch.device:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     wanted = {"auto": list(available), "gpu": ["cuda", "mps"]}.get(accelerator, [accelerator])
     kind = next((kind for kind in wanted if available.get(kind)), None)
+    if kind == "mps" and torch.__version__ < "2.14":
+        # See pytorch's issue 175189. Our networks take their images in the channels-last layout.
+        fault = "Before version 2.14, torch gets BatchNorm's gradients wrong on Apple's GPUs. Upgrade torch."
+        if accelerator != "auto":
+            raise RstError(f"{fault} Or set trainer.accelerator=cpu.")
+        _warn_once(f"Warning: this runs on the CPU. {fault}")
+        return torch.device("cpu")
     if "cuda" in wanted and kind != "cuda" and (unusable := _unusable_gpu()):
         # A cluster job that fell back to the CPU would hold its GPU unused through every requeue.
         if kind is None or any(name in os.environ for name in _SLURM_GPU_VARIABLES):

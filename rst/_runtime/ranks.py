@@ -51,6 +51,8 @@ def joined(*, on_gpus: bool, one_machine: bool) -> Iterator["dist.ProcessGroup"]
         yield messages
     except BaseException as error:
         heartbeat.end(_RankState(ended=True, failed=True, error=_sendable(error)))
+        # The main group stays, since NCCL could wait for ever for a rank that has failed.
+        dist.destroy_process_group(messages)
         # When another rank has gone, a collective raises an error here that hides the real cause.
         if isinstance(error, Exception) and (cause := heartbeat.cause_elsewhere(error)):
             raise cause from None
@@ -94,6 +96,9 @@ class _Heartbeat:
         self._own = state
         self._ended.set()
         self._thread.join()
+        # This ends gloo's threads. One that is left may ask for the GIL while Python exits, which aborts the process.
+        dist.destroy_process_group(self._group)
+        del self._group
 
     def failure_elsewhere(self) -> str | None:
         for rank, state in enumerate(self._states):

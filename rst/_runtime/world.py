@@ -72,7 +72,9 @@ class World:
     def say(self, line: str) -> None:
         """Print a line once for the whole run, without breaking a progress bar."""
         if self.is_main:
-            tqdm.write(line)
+            # In a script of the user's, redirected output may have an encoding without β or ε.
+            encoding = sys.stdout.encoding or "utf-8"
+            tqdm.write(line.encode(encoding, "backslashreplace").decode(encoding))
 
     def progress(self, description: str, total: int, *, initial: int = 0, unit: str = "image") -> tqdm:
         """A progress bar on rank 0. It appears after two seconds, and in a log file is redrawn only every 30."""

@@ -209,6 +209,7 @@ def test_a_sweep_in_one_process_refuses_several_devices(tmp_path):
         ("mine.yml", b"defaults:\n  - trades\n  - _self_\nseed: 7\n", "seed: 7"),
         ("mine.yaml", "seed: 7\n".encode("utf-16"), "mine.yaml is not UTF-8"),
         ("mine.yaml", b"seed: 7\nseed: 8\n", "duplicate key seed"),
+        ("mine.yaml", b"seed: 7\ndata:\n\tflip: false\n", '/experiment/mine.yaml", line 3'),
         ("trades.yaml", b"seed: 7\n", "has the name of a built-in file"),
     ],
 )

@@ -1,11 +1,16 @@
+import io
 import os
+import sys
 
 import pytest
 import torch
+from torch.torch_version import TorchVersion
 
 from rst._cli.launch import _adopt_slurm_tasks
 from rst._runtime import hardware
+from rst._runtime.console import use_utf8_output
 from rst._runtime.hardware import pick_device
+from rst._runtime.world import World
 from rst.errors import RstError
 
 
@@ -41,6 +46,25 @@ def test_a_gpu_that_the_user_left_out_is_not_mentioned(old_driver, monkeypatch, 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert pick_device("auto").type == "cpu"
     assert not capsys.readouterr().err
+
+
+def test_apples_gpu_is_used_only_where_torch_gets_its_gradients_right(old_driver, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.14.0"))
+    assert pick_device().type == "mps"
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.9.1"))
+    assert pick_device().type == "cpu"
+    with pytest.raises(RstError, match="Upgrade torch"):
+        pick_device("mps")
+
+
+def test_greek_letters_survive_a_windows_code_page(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", log := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    World(torch.device("cpu")).say("β")
+    use_utf8_output()
+    print("ε", flush=True)
+    assert log.buffer.getvalue().decode().split() == [r"\u03b2", "ε"]
 
 
 def test_a_card_without_kernels_is_refused_at_once(monkeypatch):

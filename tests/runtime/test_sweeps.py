@@ -95,17 +95,10 @@ def test_only_like_is_compared_with_like(scores, expected):
     assert [(best.winners, best.measure, best.seeds) for best in best_settings(scores)] == expected
 
 
-@pytest.mark.parametrize(
-    ("fraction", "direction", "message"),
-    [(0, "maximize", "selection.fraction=0.1"), (0.1, "minimize", "hydra.sweeper.direction=maximize")],
-)
-def test_a_search_with_nothing_to_maximise_is_refused_before_any_job(fraction, direction, message):
-    import hydra
-
-    sweeper = {"_target_": "hydra_plugins.hydra_optuna_sweeper.optuna_sweeper.OptunaSweeper", "direction": direction}
-    sweep = {"selection": {"fraction": fraction}, "hydra": {"sweeper": sweeper, "overrides": {"task": []}}}
-    with hydra.initialize(version_base="1.3"), pytest.raises(RstError, match=message):
-        sweeps.check_optimising_sweeper(OmegaConf.create(sweep))
+def test_a_search_with_nothing_to_maximise_is_refused_before_any_job(command):
+    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    with pytest.raises(SystemExit, match=r"selection\.fraction=0\.1"):
+        command("-m hydra/sweeper=optuna experiment=trades objective.beta=interval(1,10)", None)
 
 
 def test_optuna_searches_by_validation_accuracy(command, capsys):
@@ -118,11 +111,16 @@ def test_optuna_searches_by_validation_accuracy(command, capsys):
         report = {"seed": 0, "robust_accuracy": beta / 10, "selection": {"validation_robust_accuracy": 1 / beta}}
         return JobResult("", report | {"settings": flatten(values)})
 
-    search = "-m hydra/sweeper=optuna hydra.sweeper.direction=maximize hydra.sweeper.n_trials=3"
-    command(f"{search} experiment=trades objective.beta=interval(1,10) selection.fraction=0.1", job)
+    search = "-m hydra/sweeper=optuna hydra.sweeper.n_trials=3 experiment=trades objective.beta=interval(1,10)"
+    command(f"{search} selection.fraction=0.1", job)
     [result] = Path("runs/.sweeps").glob("*/optimization_results.yaml")
     assert len(set(tried)) == 3 and OmegaConf.load(result).best_params["objective.beta"] == min(tried)
     assert f"validation robust accuracy: objective.beta={min(tried)}" in capsys.readouterr().out
+    command(f"{search} selection.fraction=0.1", job)
+    assert tried[:3] == tried[3:]
+    # The last trial has learnt from the first two, and so differs from one that is drawn at random.
+    command(f"{search} selection.fraction=0.1 hydra.sweeper.sampler.n_startup_trials=10", job)
+    assert tried[:2] == tried[6:8] and tried[2] != tried[8]
 
 
 def test_a_dry_run_gets_every_jobs_config_and_launches_nothing(command):
