@@ -42,7 +42,7 @@ class Dependencies:
 
     def files_read(self) -> dict[str, str]:
         """The digest of each file that the code has read in this process. It is empty if the file has changed since."""
-        modules = list(self._code.files.values())
+        modules = dict.fromkeys(self._code.files.values())
         readers = [self._import_path, *modules, *self._code.parts.keys() - self._code.files.keys()]
         stamps: dict[str, object] = dict.fromkeys(self._code.named_files)
         for reader in readers:

@@ -22,7 +22,7 @@ from rst._runtime.watching import imported_sources, is_installed
 # Parsing takes about a second for each megabyte. Beyond this many bytes, as in a checkout of a large library, modules
 # count by their text.
 _MOST_BYTES_PARSED = 1_000_000
-_IMPORT_STATEMENT = re.compile(rb"^[ \t]*(from [\w.]+ import (?:\([^)]*\)|.*)|import .*)", re.MULTILINE)
+_IMPORT_STATEMENT = re.compile(rb"^[ \t]*(from [\w.]+ import\b|import )(\s*\([^)]*\)|(?:.*\\\r?\n)*.*)", re.MULTILINE)
 # These are opened by compiled code, unseen by Python, so they count wherever a module spells out their names.
 _OPENED_UNSEEN = (".safetensors", ".parquet", ".h5")
 
@@ -113,9 +113,9 @@ def _read_module(source: bytes, *, as_tree: bool) -> tuple[str, list[ast.AST]]:
                     del node.body[0]
             return digest_of(ast.unparse(tree)), list(filter(_leads_elsewhere, ast.walk(tree)))
     statements: list[ast.AST] = []
-    for statement in _IMPORT_STATEMENT.findall(source):
+    for start, names in _IMPORT_STATEMENT.findall(source):
         with suppress(SyntaxError, ValueError):
-            statements += filter(_leads_elsewhere, ast.parse(statement).body)
+            statements += filter(_leads_elsewhere, ast.parse(start + names).body)
     return hashlib.sha256(source).hexdigest(), statements
 
 

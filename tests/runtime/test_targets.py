@@ -142,7 +142,7 @@ def test_the_code_that_was_imported_counts_and_not_what_the_environment_gives_it
 
 
 def test_a_large_library_counts_with_what_it_imports_and_is_not_run(write):
-    write(own="def net():\n    import large", large="1 / 0\nfrom small import (\n A)\n" + "B = 1\n" * 200_000)
+    write(own="def net():\n    import large", large="1 / 0\nfrom small import A,\\\n A\n" + "B = 1\n" * 200_000)
     found = set()
     for value in (1, 2):
         write(small=f"A = {value}")

@@ -83,7 +83,7 @@ def load_or_make(
     def begin() -> None:
         remove_partial_files(folder)
         if record is not None:
-            write_inputs(folder, record, is_finished=False)
+            write_inputs(folder, record)
         if made_for is not None:
             run = os.fsencode(made_for.absolute()).decode(errors="backslashreplace")
             write_json(folder / MADE_FOR_FILE, {"format": 1, "run": run})

@@ -64,18 +64,22 @@ def stored_inputs(folder: Path) -> InputRecord | None:
     return inputs if version == _FORMAT else None
 
 
-def write_inputs(folder: Path, record: InputRecord, *, is_finished: bool = True) -> None:
-    """Store the record, or add to the stored one what the work has read since."""
+def write_inputs(folder: Path, record: InputRecord) -> None:
+    """Store the record as the work begins, with the files that its code has read so far."""
+    _write(folder, record, _codes(record), has_ended=False)
+
+
+def _write(folder: Path, record: InputRecord, codes: list[Dependencies], *, has_ended: bool) -> None:
     version, stored = _read(folder)
     # A resume keeps the first record: a file that has appeared since then is more likely an output of the work.
     inputs = dict(stored if version == _FORMAT else record)
     found = {_HUB + backbone: hub_commit(backbone) for backbone in _entries(record, _HUB)}
-    for code in map(Dependencies, code_in(record)):
+    for code in codes:
         found |= {_OPENED + name: digest for name, digest in code.files_read().items()}
     for name, digest in found.items():
         if digest:
             inputs[name] = digest if inputs.get(name) in (None, "", digest) else _CHANGED_MEANWHILE
-        elif is_finished and name.startswith(_OPENED):
+        elif has_ended and name.startswith(_OPENED):
             # The file has changed since the code last read it, so what the work has used is not known.
             inputs.setdefault(name, _CHANGED_MEANWHILE)
     if (version, stored) != (_FORMAT, inputs):
@@ -85,23 +89,23 @@ def write_inputs(folder: Path, record: InputRecord, *, is_finished: bool = True)
 @contextmanager
 def recording_inputs(folder: Path, record: InputRecord) -> Iterator[None]:
     """Keep the stored record up to date while the block does the work, so that it is right even after a kill."""
-    has_ended = threading.Event()
+    codes, ended = _codes(record), threading.Event()
 
     def keep_writing() -> None:
-        while not has_ended.wait(_SECONDS_BETWEEN_WRITES):
+        while not ended.wait(_SECONDS_BETWEEN_WRITES):
             with suppress(RstError):
-                write_inputs(folder, record, is_finished=False)
+                _write(folder, record, codes, has_ended=False)
 
     writer = threading.Thread(target=keep_writing, daemon=True)
     writer.start()
     try:
         yield
     finally:
-        has_ended.set()
+        ended.set()
         writer.join()
         # A failure to write must not hide the error that ended the work.
         with suppress(RstError):
-            write_inputs(folder, record)
+            _write(folder, record, codes, has_ended=True)
 
 
 def changed_inputs(folder: Path, record: InputRecord) -> list[str]:
@@ -112,7 +116,7 @@ def changed_inputs(folder: Path, record: InputRecord) -> list[str]:
         has_work = any((folder / name).exists() for name in (SETTINGS_FILE, MADE_FOR_FILE, MODEL_FILE, CHECKPOINT_FILE))
         unrecorded = [name for name in record if name not in stored and name.startswith((_CODE, _FILE, _FOLDER))]
         return changed + unrecorded if has_work else changed
-    codes = list(map(Dependencies, code_in(record)))
+    codes = _codes(record)
     for name, digest in _entries(stored, _OPENED).items():
         # Work that builds on this work depends on its files too, though it may never open them.
         if codes and digest not in [code.adopt_file(name) for code in codes]:
@@ -157,6 +161,10 @@ def _read(folder: Path) -> tuple[int | None, InputRecord]:
         return None, {}
     check_format(folder / INPUTS_FILE, version, _FORMAT)
     return version, {name: each for name, each in inputs.items() if version == _FORMAT or not name.startswith(_CODE)}
+
+
+def _codes(record: InputRecord) -> list[Dependencies]:
+    return [Dependencies(import_path) for import_path in code_in(record)]
 
 
 def _entries(record: InputRecord, kind: str) -> dict[str, str]:
