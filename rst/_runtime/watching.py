@@ -49,7 +49,7 @@ def _note_for_callers(path: str, frame: FrameType | None, *, is_import: bool) ->
         is_passed = name.startswith(_READS_FOR_ITS_CALLER) or (is_import and name.startswith("importlib"))
         if name.startswith(_READ_FOR_THEMSELVES) and not is_passed:
             return
-        if _is_users(reader := frame.f_globals.get("__file__") or name):
+        if _is_users(reader := str(frame.f_globals.get("__file__") or name)):
             note_read(reader, path)
         frame = frame.f_back
 
