@@ -21,8 +21,7 @@ _CIFAR_SIZES = (50_000, 10_000)
 
 TINY_IMAGES_FILE = "ti_500K_pseudo_labeled.pickle"
 TINY_IMAGES = Remote(
-    # confirm=t skips the page on which Google Drive says that it cannot scan a file this large.
-    "https://drive.usercontent.google.com/download?id=1LTw3Sb5QoiCCN-6Y5PEKkq9C9W60w-Hi&export=download&confirm=t",
+    "https://drive.google.com/uc?id=1LTw3Sb5QoiCCN-6Y5PEKkq9C9W60w-Hi",
     check=pickles.load,
     caution=(
         "This pool comes from 80 Million Tiny Images, which its authors withdrew in 2020 over offensive labels and "

@@ -9,6 +9,7 @@ from rst.data.catalogue import CIFAR10_CLASSES, CIFAR100_CLASSES, PUBLISHED
 from rst.data.image_set import ImageSet
 from rst.data.read_log import ReadLog
 from rst.data.readers.assemble import renumbered
+from rst.data.readers.base import Options
 from rst.data.readers.names import listed, without_leading_zeros
 from rst.errors import RstError
 
@@ -65,7 +66,7 @@ def check_published_names(images: ImageSet, name: str, log: ReadLog) -> None:
         )
 
 
-def with_training_classes(train: ImageSet, test: ImageSet, source: Path, log: ReadLog) -> ImageSet:
+def with_training_classes(train: ImageSet, test: ImageSet, source: Path, options: Options) -> ImageSet:
     """The test set, numbered as the training set is. It may lack classes, but not have others."""
     labels, ours, theirs = test.labels, train.class_names, test.class_names
     assert labels is not None
@@ -85,10 +86,8 @@ def with_training_classes(train: ImageSet, test: ImageSet, source: Path, log: Re
             "number both from 0."
         )
     elif (names := ours or theirs) and names != tuple(map(str, range(len(names)))):
-        log.warn(
-            f"One split names its classes, and the other only numbers them: {source} is taken to agree with the "
-            f"training set on the order {listed(names)}."
-        )
+        finding = f"One split names its classes ({listed(names)}), and the other only numbers them: see {source}."
+        options.refuse_doubtful(finding, "Give both the same names, unless the numbers follow that order")
     return test._relabelled(labels, ours, train.num_classes)
 
 
@@ -167,7 +166,7 @@ def _may_count_from_one(source: object, lowest: int, highest: int) -> RstError:
     )
 
 
-def check_classes(train: ImageSet, test: ImageSet, source: Path, log: ReadLog) -> None:
+def check_classes(train: ImageSet, test: ImageSet, source: Path, options: Options) -> None:
     """Compare the classes that have images in each split."""
     assert train.labels is not None and test.labels is not None
     trained, tested = np.unique(train.labels), np.unique(test.labels)
@@ -181,10 +180,10 @@ def check_classes(train: ImageSet, test: ImageSet, source: Path, log: ReadLog) -
     def named(numbers: np.ndarray) -> str:
         return listed([train.class_names[number] if train.class_names else number for number in numbers])
 
-    first_spelling: dict[str, str] = {}
+    log, first_spelling = options.log, dict[str, str]()
     for name in train.class_names or ():
         if name.isdecimal() and (first := first_spelling.setdefault(_class_key(name), name)) != name:
-            log.warn(f"The classes {first!r} and {name!r} are the same number, but count as two classes.")
+            options.refuse_doubtful(f"The two classes {first!r} and {name!r} are the same number.", "Join them")
     if len(untrained := np.setdiff1d(tested, trained)):
         log.warn(f"{source} has images of classes that have no training images: {named(untrained)}.")
     if len(empty := np.setdiff1d(np.arange(train.num_classes), np.union1d(trained, tested))):

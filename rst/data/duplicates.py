@@ -2,10 +2,10 @@
 
 Two images are compared by the cosine between their patterns: the low spatial frequencies of their grey middles, with
 the lowest ones damped, since unrelated photographs share those. A coarse pattern picks a few candidates among the
-reference images, and a finer one is then aligned with each candidate over a grid of shifts, scales and the mirror image.
+reference images. A finer one is then aligned with each candidate over a grid of shifts, scales and the mirror image.
 
-A high cosine alone does not make a copy, because different digits or scans look alike too. So a copy must also be far
-closer to its original than to the other images around it, as in Lowe's ratio test.
+A high cosine alone does not make a copy, because different digits or scans look alike too. The distance, which is one
+minus the cosine, must also be small for a pattern of so little detail, and far smaller than that to the other images.
 """
 
 from collections.abc import Iterator
@@ -23,11 +23,12 @@ from rst.data.image_set import ImageSet
 _MIN_SIMILARITY = 0.89
 # Below this side, different images agree in so many of their few pixels that only a far closer match is a copy.
 _SMALL_SIDE, _MIN_SIMILARITY_IF_SMALL = 16, 0.995
-# A copy's distance to its original is at most this fraction of the distance to the images around it.
-_RATIO = 1 / 3
+# The distance that a copy may have for each wave that its pattern has. Photographs have about 30, and digits about 8.
+_DISTANCE_PER_WAVE = 0.003
 _CANDIDATES = 8
-# "The images around it" are the reference images and this many of the searched ones. The distance is that to the
-# k-th closest of them, where k grows with their number. So up to k - 1 twins or frames of one scene do not hide a copy.
+# The other images are the reference images and a sample of the searched ones. The distance is to the farthest of k
+# candidates among them, so fewer than k twins or frames of a scene do not hide a copy. k grows with the number of
+# images, but stays below the size of a class, whose images may all look alike.
 _SAMPLE, _FEWEST_AROUND, _MOST_AROUND = 2000, 8, 32
 # Images are first resampled to this side. Shifts are in its pixels, and a pattern leaves a border of 4 of them unread.
 _SIDE, _MIDDLE = 32, 24
@@ -57,15 +58,18 @@ class _Views:
         places = (centred + (_SIDE - 1) / 2).clamp(0, _SIDE - 1)
         bases = cosines @ (1 - (places[..., None] - torch.arange(_SIDE)).abs()).clamp(min=0)
         self._bases = bases.flatten(1, 2).to(device)
-        self._shape = len(scales), len(shifts), frequencies, len(shifts), frequencies
+        self._shape = len(shifts), frequencies, len(shifts), frequencies
         self._weights = (waves[:, None] ** 2 + waves**2).sqrt().to(device)
         self.mirror = ((-1.0) ** waves.repeat(frequencies)).to(device)
         """Multiplying a pattern by this gives the pattern of the mirror image."""
 
     def __call__(self, grey: Tensor) -> Tensor:
         """(N, 32, 32) to unit vectors (N, views, frequencies²). A blank image gives zeros."""
-        patterns = (self._bases @ grey[:, None] @ self._bases.mT).view(len(grey), *self._shape).transpose(3, 4)
-        return F.normalize((patterns * self._weights).flatten(4).flatten(1, 3), dim=2, eps=1.0)
+        # Each scale takes two large products, which is far quicker than two small ones for each image.
+        halves = (grey.flatten(0, 1) @ self._bases.mT).unflatten(1, grey.shape[:2]).mT.flatten(1, 2)
+        waves = (halves @ self._bases.mT).view(len(self._bases), len(grey), *self._shape).permute(1, 0, 2, 4, 5, 3)
+        patterns = waves.contiguous().mul_(self._weights).flatten(4).flatten(1, 3)
+        return patterns.div_(patterns.norm(dim=2, keepdim=True).clamp_(min=1))
 
 
 class _Index(NamedTuple):
@@ -79,7 +83,7 @@ class DuplicateFinder:
     """Holds 180 numbers for each reference image, on `device`. `cache_dir` remembers the hashes of large sets."""
 
     def __init__(self, reference: ImageSet, device: torch.device = _CPU, cache_dir: Path | None = None) -> None:
-        self._device, self._cache_dir = device, cache_dir
+        self._device, self._cache_dir, self._classes = device, cache_dir, reference.num_classes
         self._coarse = _Views(6, (-1.5, 0, 1.5), (1.0,), device)
         self._fine = _Views(12, (-2, -1, 0, 1, 2), (0.88, 0.94, 1.0, 1.06, 1.13), device)
         # Exact copies are left out of the index, or they would crowd out the other candidates.
@@ -103,10 +107,12 @@ class DuplicateFinder:
         least = _MIN_SIMILARITY if min(images.image_shape[:2]) >= _SMALL_SIDE else _MIN_SIMILARITY_IF_SMALL
         if len(suspects := np.flatnonzero(~is_copy & (similarity >= least))):
             around = self._images_around(images)
-            count = min(max(len(around.fine) // 20, _FEWEST_AROUND), _MOST_AROUND)
+            count = min(max(len(around.fine) // max(20, 2 * self._classes), _FEWEST_AROUND), _MOST_AROUND)
             others = self._ranked(images, rows[suspects], around, count)[1][:, -1]
+            waves = 1 / self._indexed(images, rows[suspects]).fine.pow(4).sum(1).cpu().numpy()
             # The margin keeps rounding errors from deciding among images that all have one pattern.
-            is_copy[suspects] = 1 - similarity[suspects] + 1e-4 < (1 - others) ** 2
+            distance = 1 - similarity[suspects] + 1e-4
+            is_copy[suspects] = (distance < _DISTANCE_PER_WAVE * waves) & (distance < (1 - others) ** 2 / 2)
         return Matches(closest, similarity, is_copy, is_copy)
 
     def _images_around(self, images: ImageSet) -> _Index:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from rst.config._data import Data
 from rst.data.bad_files import file_errors
 from rst.data.encoded import UnreadableImage
 from rst.data.origins import PackedPaths, relative_name, root_of
@@ -74,11 +73,3 @@ def find_image_files(path: Path) -> ImageFiles:
     # A table beside the images holds their labels or earlier predictions, and nobody expects it to be classified.
     others = [other for other in others if other.suffix.lower() not in (".csv", ".tsv", ".jsonl")]
     return ImageFiles(root_of(path), PackedPaths(found), describe_left_out(others, root_of(path).absolute()))
-
-
-def decoded_batches(
-    files: ImageFiles, image_shape: tuple[int, int, int], data: Data, log: ReadLog, batch_size: int = 64
-) -> Iterator[tuple[list[str], np.ndarray]]:
-    return files.batches(
-        Preprocessing(image_shape, data.convert, data.pixel_max), log, batch_size, data.skip_unreadable
-    )

@@ -109,7 +109,7 @@ def _read(data: Data, options: Options, need: Need) -> tuple[_Split | None, _Spl
         train, test = on_one_scale(partial(_read_plan, plan, data, need), options)
         plan.log_left_out(options)
     if train:
-        check_classes(train.images, test.images, test.file, options.log)
+        check_classes(train.images, test.images, test.file, options)
     if data.first_label is None:
         check_first_label([split.images for split in (train, test) if split], (train or test).file)
     return train, test
@@ -153,7 +153,7 @@ def _read_plan(plan: Plan, data: Data, need: Need, options: Options) -> tuple[_S
     if set(train.images.class_names or ()) != set(published or ()):
         data = data.model_copy(update={"name": "custom"})
     test = _read_split(plan.test, data, replace(options, size=shape[:2], channels=shape[2]), like=train.images)
-    return train, test._replace(images=with_training_classes(train.images, test.images, test.file, options.log))
+    return train, test._replace(images=with_training_classes(train.images, test.images, test.file, options))
 
 
 def _read_split(

@@ -62,7 +62,7 @@ class LearntImages:
 
     def had_label(self, images: ImageSet, cache_dir: Path | None = None) -> np.ndarray:
         """bool (N,): which of the images were learnt with their true label."""
-        return _is_in(images._hashes(cache_dir), self.labelled).any(1)
+        return np.asarray(_is_in(images._hashes(cache_dir), self.labelled).any(1))
 
     def without(self, images: ImageSet, cache_dir: Path | None = None) -> ImageSet:
         """The images that were not learnt. If none was, this is `images` itself, with the same digest."""

@@ -40,12 +40,6 @@ class ReadLog:
         if line not in self.warnings:
             self.warnings.append(line)
 
-    def refuse_unless(self, is_allowed: bool, finding: str, remedy: str) -> None:
-        """Refuse data that is probably not what the user has in mind, or with `data.allow_doubtful` warn of it."""
-        if not is_allowed:
-            raise RstError(f"{finding} {remedy}, or set data.allow_doubtful=true to read it as it is.")
-        self.warn(finding)
-
     def use(self, files: Iterable[AnyPath | ListedFile]) -> None:
         """Record files before they are read, so that a change during the reading is noticed too."""
         for file in files:

@@ -24,7 +24,7 @@ READ_AHEAD_UP_TO_BYTES = 1 << 33
 # These threads wait for the disk and not for a core. A disk serves many requests at once far quicker than one by one.
 DISK_THREADS = 16
 # A smaller set is hashed in less time than it takes to look for its hashes in the cache.
-_REMEMBER_HASHES_FROM_BYTES = 1 << 26
+REMEMBER_HASHES_FROM_BYTES = 1 << 26
 
 
 def block_rows(row_shape: Sequence[int]) -> int:
@@ -125,7 +125,7 @@ class Pixels:
     def hashes(self, cache_dir: Path | None) -> np.ndarray:
         """uint64 (N, k), any of which identifies an image. The first is that of its pixels before any resizing."""
         if self._hashes is None:
-            is_large = sum(array.nbytes for array in self._arrays) >= _REMEMBER_HASHES_FROM_BYTES
+            is_large = sum(array.nbytes for array in self._arrays) >= REMEMBER_HASHES_FROM_BYTES
             memo = memo_path(cache_dir, "image hashes", self.digest) if cache_dir and is_large else None
             hashes = remembered_array(memo, self._hash_each)[:, None]
             if any(facts is not None for facts in self._file_facts):

@@ -26,7 +26,7 @@ def describe_images(sets: dict[str, tuple[ImageSet, str]], options: Options) -> 
     remedy = f"Set {options.section}.pixel_max to the stored value that is white, such as 4095 for 12 bits"
     has_16_bits = all(images.preprocessing.pixel_max == WHITE_OF_16_BITS for images, _ in sets.values())
     if has_16_bits and len(dark) == len(sets) and not options.pixel_max:
-        log.refuse_unless(options.allow_doubtful, dark[0], remedy)
+        options.refuse_doubtful(dark[0], remedy)
     elif dark:
         log.warn(f"{dark[0]} {remedy}.")
 

@@ -1,9 +1,13 @@
+import io
+import struct
 import unicodedata
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
+from torchvision import transforms
 
+from rst.data.preprocessing import Preprocessing
 from rst.data.sources import load_dataset, load_pool, load_test_set
 from rst.errors import RstError
 from tests.data import files
@@ -96,3 +100,40 @@ def test_numbered_classes_go_by_value(tmp_path, cache):
     files.write_folder(tmp_path, *sample(12, 12))
     test = load_test_set("custom", tmp_path, cache_dir=cache)
     np.testing.assert_array_equal(everything(test), sample(12, 12)[0][test.labels])
+
+
+def test_a_turned_jpeg_with_a_mistyped_tag_is_read_upright(tmp_path):
+    """XResolution is stored as text."""
+    tags = struct.pack("<HHI4s", 0x112, 3, 1, b"\6\0\0\0") + struct.pack("<HHI4s", 0x11A, 2, 3, b"72\0\0")
+    image = Image.fromarray(files.sample(1, shape=(8, 12, 3))[0][0])
+    image.save(tmp_path / "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\2\0" + tags + bytes(4))
+    upright = np.rot90(np.asarray(Image.open(tmp_path / "a.jpg")), -1)
+    np.testing.assert_array_equal(Preprocessing((12, 8, 3)).read(tmp_path / "a.jpg"), upright)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "webp", "png", "tiff"])
+def test_an_orientation_outside_exif_decides_the_size_too(suffix, tmp_path, cache):
+    xmp = '<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+    (text := PngImagePlugin.PngInfo()).add_itxt("XML:com.adobe.xmp", xmp)
+    options = {"png": {"pnginfo": text}, "tiff": {"tiffinfo": {0x112: 6}}}.get(suffix, {"xmp": xmp.encode()})
+    image, path = Image.fromarray(files.sample(1, shape=(8, 12, 3))[0][0]), files.made(tmp_path / f"0/a.{suffix}")
+    image.save(path, **options)
+    image.save(plain := io.BytesIO(), Image.open(path).format)
+    upright = np.rot90(np.asarray(Image.open(plain)), -1)
+    np.testing.assert_array_equal(files.everything(load_test_set("custom", tmp_path, cache_dir=cache)), [upright])
+
+
+def test_a_phones_200_megapixels_are_read_and_a_larger_jpeg_names_the_limit(tmp_path):
+    Image.new("L", (16320, 12240), 77).save(path := tmp_path / "a.jpg")
+    assert (Preprocessing((8, 8, 1)).read(path) == 77).all()
+    path.write_bytes(path.read_bytes().replace(struct.pack(">HH", 12240, 16320), b"\xff\0\xff\0", 1))
+    with pytest.raises(RstError, match="the limit is 260,000,000"):
+        Preprocessing((8, 8, 1)).read(path)
+
+
+def test_only_the_centre_of_a_thin_strip_is_enlarged(tmp_path):
+    strip = Image.fromarray(files.sample(1, shape=(1, 4000))[0][0])
+    strip.save(tmp_path / "a.png")
+    theirs = transforms.CenterCrop(56)(transforms.Resize(64)(strip))
+    ours = Preprocessing((56, 56, 1), convert=False).read(tmp_path / "a.png")
+    np.testing.assert_allclose(ours[..., 0].astype(int), theirs, atol=1)

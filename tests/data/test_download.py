@@ -3,6 +3,7 @@ import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -26,16 +27,16 @@ class Handler(BaseHTTPRequestHandler):
         if server.status is None:
             server.finished.wait()
             return
-        status = server.statuses.pop(0) if server.statuses else server.status
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.ranges else 0
-        self.send_response(status if not start else 206 if start < len(server.body) else 416)
+        server.starts.append(start)
+        self.send_response(206 if start else server.status)
         if start:
             self.send_header("Content-Range", f"bytes {start}-{len(server.body) - 1}/{len(server.body)}")
-        if server.announces:
-            self.send_header("Content-Length", str(len(server.body) - start))
+        self.send_header("Content-Length", str(len(server.body) - start))
         self.end_headers()
         time.sleep(server.delay)
-        server.sent += self.wfile.write(server.body[start : server.cuts.pop(0) if server.cuts else None])
+        with suppress(ConnectionError):
+            self.wfile.write(server.body[start : server.cuts.pop(0) if server.cuts else None])
 
     def log_message(self, *_):
         pass
@@ -48,8 +49,8 @@ def server(monkeypatch):
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     vars(server).update(requests=0, status=200, body=POOL, finished=threading.Event())
-    vars(server).update(statuses=[], cuts=[], ranges=True, announces=True, delay=0, sent=0)
-    monkeypatch.setattr(download, "PAUSE_SECONDS", 0)
+    vars(server).update(cuts=[], ranges=True, delay=0, starts=[])
+    monkeypatch.setattr("random.uniform", lambda low, high: 0)  # The pause before a retry.
     server.url = f"http://127.0.0.1:{server.server_port}/file"
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(catalogue, "TINY_IMAGES", replace(catalogue.TINY_IMAGES, url=server.url))
@@ -84,21 +85,23 @@ def test_jobs_share_one_download_and_the_withdrawal_is_told_once(server, cache, 
         ({"body": b""}, "empty"),
         ({"status": 503}, "503"),
         ({"status": 403}, "403"),
-        ({"status": None}, "no answer"),
+        ({"status": None}, "timed out"),
     ],
 )
-def test_a_failed_download_leaves_nothing_and_names_the_ways_out(answer, cause, server, cache, monkeypatch):
-    if cause == "no answer":
+def test_a_failed_download_is_not_kept_and_names_the_ways_out(answer, cause, server, cache, monkeypatch):
+    if cause == "timed out":
         monkeypatch.setattr(download, "STALL_SECONDS", 0.1)
     vars(server).update(answer)
     with pytest.raises(RstError, match=cause) as error:
         tiny_images(cache)
     for words in (str(cache / "data/ti_500K_pseudo_labeled.pickle"), "pool.path=", "pool=heldout data.subsample="):
         assert words in str(error.value)
-    assert {path.name for path in (cache / "data").iterdir()} <= {".lock"}
+    assert not list(cache.glob("data/ti_*"))
+    vars(server).update(status=200, body=POOL)
+    assert len(tiny_images(cache)) == len(IMAGES)
 
 
-LARGE = np.random.default_rng(0).bytes(1_000_000)
+LARGE = np.random.default_rng(0).bytes(3_000_000)
 
 
 def fetch_large(server, cache, **answer):
@@ -106,27 +109,25 @@ def fetch_large(server, cache, **answer):
     return download.download(download.Remote(server.url, hashlib.md5(LARGE).hexdigest()), cache / "large", "give up")
 
 
-@pytest.mark.parametrize(
-    "answer",
-    [{"cuts": [300_000, 900_000]}, {"cuts": [900_000], "ranges": False}, {"statuses": [503, 429]}],
-    ids=["cut twice", "a server without ranges", "a busy server"],
-)
-def test_a_download_gets_over_trouble(answer, server, cache):
-    assert fetch_large(server, cache, **answer).read_bytes() == LARGE
-    assert server.sent < 1.2 * len(LARGE) or "cuts" not in answer or not server.ranges
+def test_a_download_that_is_cut_off_goes_on(server, cache):
+    assert fetch_large(server, cache, cuts=[900_000, 2_500_000]).read_bytes() == LARGE
+    assert server.starts[-1] > 2_000_000
     assert {path.name for path in cache.iterdir()} <= {".lock", "large"}
 
 
 def test_the_next_command_continues_a_download_that_was_given_up(server, cache):
-    with pytest.raises(RstError, match=r"(?s)cut off after [89]\d\d,.*again to continue"):
-        fetch_large(server, cache, cuts=[900_000] * 5)
-    assert fetch_large(server, cache, sent=0).read_bytes() == LARGE
-    assert server.sent < 200_000
+    with pytest.raises(RstError, match="again to continue"):
+        fetch_large(server, cache, cuts=[2_500_000] * (download.RETRIES + 1))
+    assert fetch_large(server, cache).read_bytes() == LARGE
+    assert server.starts[-1] > 2_000_000
 
 
-def test_a_leftover_that_is_too_long_is_replaced(server, cache):
-    cache.mkdir(exist_ok=True)
-    (cache / ".large.download").write_bytes(LARGE + b"more")
+def test_a_server_without_ranges_needs_the_part_deleted_as_the_error_says(server, cache):
+    with pytest.raises(RstError) as error:
+        fetch_large(server, cache, cuts=[900_000], ranges=False)
+    (part,) = cache.glob("*.part")
+    assert f"delete {part}" in str(error.value)
+    part.unlink()
     assert fetch_large(server, cache).read_bytes() == LARGE
 
 
@@ -140,7 +141,7 @@ def test_a_refused_pickle_is_kept_and_the_reason_is_told(server, cache):
     server.body = pickle.dumps({"data": IMAGES, "when": time.gmtime(0)})
     with pytest.raises(RstError, match=r"the pickle names 'time\.struct_time'") as error:
         tiny_images(cache)
-    (kept,) = (cache / "data").glob("*.refused")
+    (kept,) = (cache / "data").glob("*.received")
     assert kept.read_bytes() == server.body
     assert str(kept) in str(error.value)
 

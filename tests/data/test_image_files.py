@@ -4,6 +4,7 @@ import io
 import os
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -14,16 +15,18 @@ from PIL import Image
 from torchvision import transforms
 
 from rst._runtime.world import World
-from rst.config import Data, Schedule
+from rst.config import Schedule
 from rst.data import ImageSet, Pool, load_dataset, load_pool, load_test_set
 from rst.data.augment import AUGMENTATIONS, BatchAugmentation
 from rst.data.batches import MixedBatches
-from rst.data.image_files import decoded_batches, find_image_files
-from rst.data.overlap import count_shared
+from rst.data.encoded import Encoded
+from rst.data.image_files import find_image_files
+from rst.data.learnt import LearntImages
+from rst.data.preprocessing import Preprocessing
 from rst.data.read_log import ReadLog
-from rst.data.readers import decoding, encoded_images
+from rst.data.readers import encoded_images
 from rst.errors import RstError
-from rst.pipeline.inputs import data_digest, gather_inputs, gather_test_set
+from rst.pipeline.inputs import gather_inputs
 from tests.data import files
 from tests.data.files import everything, made, sample
 from tests.makers import config_of
@@ -53,12 +56,12 @@ def spy(monkeypatch, owner, method, note):
 
 @pytest.fixture
 def opened(monkeypatch):
-    return spy(monkeypatch, decoding.Encoded, "read", lambda encoded: encoded.name)
+    return spy(monkeypatch, Encoded, "read", lambda encoded: encoded.name)
 
 
 @pytest.fixture
 def decoded(monkeypatch):
-    return spy(monkeypatch, decoding.Preprocessing, "for_testing", lambda _, image, name: name)
+    return spy(monkeypatch, Preprocessing, "for_testing", lambda _, image, name: name)
 
 
 def cut_jpeg(path):
@@ -99,17 +102,6 @@ def test_evaluating_decodes_no_training_image_and_keeps_their_numbers(keys, root
 
 
 @BOTH_WAYS
-def test_a_runs_test_images_are_compared_without_its_training_images(convert, root, load, cache, opened):
-    trained, data = load(convert=convert), Data(name="custom", path=root, image_size=14, channels=3, convert=convert)
-    digests = {"trained_digest": data_digest(trained), "trained_test_digest": trained.test.digest}
-    opened.clear()
-    assert not gather_test_set(data, cache / "empty", **digests).warnings
-    (root / "train/a/0000.png").rename(root / "test/a/seen.png")
-    assert "changed since the training" in gather_test_set(data, cache / "empty", **digests).warnings[0]
-    assert opened and not any("/train/" in name for name in opened)
-
-
-@BOTH_WAYS
 def test_a_run_reads_its_pool_as_it_reads_its_data(convert, root, cache):
     def gather(skip):
         words = f"data.path={root} data.image_size=14 pool.path={root}/pool data.convert={convert} {skip}"
@@ -120,26 +112,24 @@ def test_a_run_reads_its_pool_as_it_reads_its_data(convert, root, cache):
     with pytest.raises(RstError, match=r"t\.jpg.*\n.*p\.jpg"):
         gather("")
     inputs = gather("data.skip_unreadable=true")
-    assert (len(inputs.labelled), len(inputs.pool), len(inputs.warnings)) == (8, 8, 1)
+    assert (len(inputs.labelled), len(inputs.pool), len(inputs.log.warnings)) == (8, 8, 1)
     assert len(list(cache.rglob("images.npy"))) == 3 * convert
 
 
 def test_evaluating_decodes_no_training_image_of_parquet(tmp_path, cache, load, decoded):
     files.write_parquet(tmp_path / "hub/train.parquet", IMAGES, np.array(["a", "b"])[LABELS])
     files.write_parquet(tmp_path / "hub/test.parquet", IMAGES[:2, :9, :, :1], ["b", "b"])
-    inputs = gather_test_set(Data(name="custom", path=tmp_path / "hub"), cache, "the data's digest", None, "another")
-    assert len(decoded) == 2 and len(inputs.warnings) == 1 and "changed since" in inputs.warnings[0]
-    assert (inputs.test.image_shape, inputs.test.labels.tolist()) == ((20, 30, 3), [1, 1])
-    assert inputs.test.digest == load(tmp_path / "hub", image_size=None).test.digest
+    test = load_test_set("custom", tmp_path / "hub", cache_dir=cache)
+    assert (len(decoded), test.image_shape, test.labels.tolist()) == (2, (20, 30, 3), [1, 1])
+    assert test.digest == load(tmp_path / "hub", image_size=None).test.digest
 
 
-def test_only_suspects_are_decoded_to_find_test_images_among_direct_files(root, load, decoded):
+def test_direct_files_are_not_decoded_again_to_find_test_images_among_them(root, load, opened):
     Image.fromarray(IMAGES[5]).save(root / "test/b/copy.bmp")
     data = load(convert=False)
-    decoded.clear()
-    assert count_shared(data.test, data.train.subset([0, 5])) == 1
-    assert count_shared(data.test, data.train.subset([0, 4])) == 0
-    assert {os.path.split(name)[1] for name in decoded} == {"copy.bmp", "0005.png"}
+    opened.clear()
+    assert LearntImages.of(data.train.subset([0, 5])).contains(data.test).tolist() == [False] * 8 + [True]
+    assert not opened
 
 
 def ramps(folder, cache, suffix="png", size=(100, 200), **options):
@@ -270,9 +260,9 @@ def test_a_file_that_failed_once_is_tried_again(convert, load, monkeypatch):
             raise OSError(5, "Input/output error")
         return read_bytes(path)
 
-    read_bytes = decoding.Path.read_bytes
+    read_bytes = Path.read_bytes
     with monkeypatch.context() as patch:
-        patch.setattr(decoding.Path, "read_bytes", failing)
+        patch.setattr(Path, "read_bytes", failing)
         assert len(load(convert=convert, skip_unreadable=True).train) == 7
     data = load(convert=convert)
     assert len(data.train) == len(data.train.labels) == 8
@@ -297,22 +287,23 @@ def test_broken_rows_of_parquet_are_named_and_skipped(tmp_path, cache):
     assert (pool.labels.tolist(), pool.source_names(range(3))) == ([0, 1, 2], ["a.parquet", "a.parquet", "b.parquet"])
 
 
-@BOTH_WAYS
-def test_prediction_prepares_images_as_the_test_set_does(convert, root, load):
-    test, data = load(convert=convert).test, Data(convert=convert)
-    found = list(decoded_batches(find_image_files(root / "te*"), SHAPE, data, ReadLog(), batch_size=3))
+def test_prediction_names_its_files_and_those_that_it_leaves_out(root, load):
+    for name in ("b.jpg_large", "download", "labels.csv", "README"):
+        (root / "test" / name).write_text("1")
+    log, test = ReadLog(), load().test
+    found = list(find_image_files(root / "te*").batches(test.preprocessing, log, batch_size=3))
     assert [name for names, _ in found for name in names] == test.file_names(range(8))
-    np.testing.assert_array_equal(np.concatenate([pixels for _, pixels in found]), everything(test))
-    [(names, _)] = decoded_batches(find_image_files(root / "test/a/0000.png"), SHAPE, data, ReadLog())
-    assert names == ["0000.png"] and len(find_image_files(root / "**")) == 16
+    assert log.warnings[0].endswith("test/b.jpg_large, test/download.")
+    [(names, _)] = find_image_files(root / "test/a/0000.png").batches(test.preprocessing, log)
+    assert names == ["0000.png"] and len(find_image_files(root / "**")) == 16 and len(log.warnings) == 1
 
 
 def test_prediction_names_every_broken_file(root):
     cut_jpeg(root / "a.jpg"), cut_jpeg(root / "z.jpg")
     found, log = find_image_files(root), ReadLog()
     with pytest.raises(RstError, match=r"a\.jpg.*\n.*z\.jpg"):
-        next(decoded_batches(found, SHAPE, Data(), log, batch_size=1))
-    [(names, _)] = decoded_batches(found, SHAPE, Data(skip_unreadable=True), log)
+        next(found.batches(Preprocessing(SHAPE), log, batch_size=1))
+    [(names, _)] = found.batches(Preprocessing(SHAPE), log, skip_unreadable=True)
     assert len(names) == 16 and "a.jpg" in log.warnings[0] and "z.jpg" in log.warnings[0]
     with pytest.raises(RstError, match="does not exist"):
         find_image_files(root / "*.gif")

@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
 
-from rst.data import overlap, stores
 from rst.data.image_set import ImageSet
-from rst.data.overlap import count_shared
 from rst.errors import RstError
 from tests.data.files import everything, sample
 
@@ -79,25 +77,3 @@ def test_bad_arrays_are_refused(arguments, message):
 def test_bad_rows_are_refused(rows, error):
     with pytest.raises(error):
         ImageSet(IMAGES).take(np.asarray(rows))
-
-
-@pytest.mark.parametrize("hashes_collide", [False, True])
-@pytest.mark.parametrize("shape", [(2, 2, 2), (3, 3, 1), (1, 3, 3)])
-def test_shared_images_are_counted_as_a_set_of_bytes_counts_them(shape, hashes_collide, monkeypatch):
-    monkeypatch.setattr(stores, "BLOCK_BYTES", 300)
-    if hashes_collide:
-        monkeypatch.setattr(overlap, "_hashes", lambda images, _: np.zeros(len(images), np.uint64))
-    test, other = (sample(count, shape=shape)[0] & 128 for count in (100, 200))
-    seen = {image.tobytes() for image in other}
-    expected = sum(image.tobytes() in seen for image in test)
-    assert 0 < expected < 100
-    assert count_shared(ImageSet(test), ImageSet(other)) == expected
-
-
-def test_the_count_for_a_large_set_is_remembered(cache, monkeypatch):
-    monkeypatch.setattr(overlap, "REMEMBER_FROM_BYTES", 0)
-    whole = ImageSet(IMAGES)
-    assert count_shared(whole, whole.subset(np.arange(3)), cache_dir=cache) == 3
-    assert count_shared(whole, whole.subset(np.arange(4)), cache_dir=cache) == 4
-    monkeypatch.setattr(overlap, "_count", lambda *_: pytest.fail("counted again"))
-    assert count_shared(whole, whole.subset(np.arange(3)), cache_dir=cache) == 3

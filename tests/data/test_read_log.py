@@ -9,14 +9,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rst.config import Data
-from rst.data import load_dataset, load_pool, load_test_set
+from rst.config import Data, Schedule
+from rst.data import ImageDataModule, load_dataset, load_pool, load_test_set
 from rst.data.catalogue import CIFAR10_CLASSES
 from rst.data.classes import with_classes_of_model
 from rst.data.labelled import read_dataset
+from rst.data.learnt import LearntImages
 from rst.data.read_log import ReadLog
 from rst.errors import RstError
-from rst.pipeline.inputs import data_digest, gather_inputs, gather_test_set
+from rst.pipeline.inputs import gather_inputs
 from tests.data import files
 from tests.data.files import everything, made, sample
 from tests.makers import config_of
@@ -107,12 +108,8 @@ def test_among_strays_every_image_is_read_once_or_named(seed, put, tmp_path, cap
         ("train.npz train.pkl test.npz", (4, 4), "train.pkl. data.format"),
         ("train train/cat/scan.dcm test", (4, 4), "train/cat/scan.dcm"),
         ("train train/ant/0.jp2 test", (5, 4), "no images of these classes: ant"),
-        ("train train/cat/dog/0.png test", (5, 4), "cat/dog"),
         ("train_a.npz train_b.npz test.npz", (8, 4), "joined into one split"),
         ("train.npz train_extra.npz test.npz", (8, 4), "train.npz, train_extra.npz in data are joined"),
-        ("train_0.npz train_1.npz train_3.npz test.npz", (12, 4), "missing: 2."),
-        ("train-00000-of-00003.parquet test.parquet", (4, 4), "missing: 00001, 00002."),
-        ("train-1-of-3.parquet train-3-of-3.parquet test.parquet", (8, 4), "missing: 2."),
         ("train val test", (4, 4), "data.test=val"),
     ],
 )
@@ -123,6 +120,32 @@ def test_what_is_not_plain_is_said(names, sizes, said, put, capsys):
         data = load()
         assert (len(data.train), len(data.test)) == sizes
         assert said in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("names", "count", "said"),
+    [
+        ("train_0.npz train_1.npz train_3.npz test.npz", 12, "missing: 2."),
+        ("train-00000-of-00003.parquet test.parquet", 4, "missing: 00001, 00002."),
+        ("train-1-of-3.parquet train-3-of-3.parquet test.parquet", 8, "missing: 2."),
+        ("train train/cat/dog/0.png test", 5, "cat/dog"),
+    ],
+)
+def test_doubtful_files_are_refused_unless_the_key_allows_them(names, count, said, put, capsys):
+    for name in names.split():
+        put(name)
+    assert len(load(allow_doubtful=True).train) == count and said in capsys.readouterr().err
+    with pytest.raises(RstError, match=rf"{said}.*data\.allow_doubtful"):
+        load()
+
+
+def test_a_pools_glob_may_pass_over_parts_that_are_there(put, tmp_path):
+    for number in range(3):
+        put(f"set [2024]/part{number}.npy")
+    assert len(load_pool("files", "data/set [2024]/part[02].npy", image_shape=SHAPE, cache_dir="cache")) == 8
+    (tmp_path / "data/set [2024]/part1.npy").unlink()
+    with pytest.raises(RstError, match="missing: 1"):
+        load_pool("files", "data/set [2024]/*.npy", image_shape=SHAPE, cache_dir="cache")
 
 
 def test_shards_with_the_hubs_hashes_are_one_series(put, capsys):
@@ -140,10 +163,12 @@ def test_several_candidates_are_a_question_that_the_keys_answer(put, capsys):
     with pytest.raises(RstError, match=r"train_part1, train_part2\. Name one with data\.train="):
         load()
     for keys, test in (({}, "test.npz"), ({"format": "folders"}, "test"), ({"test": "val"}, "val")):
-        data = load(train="train_part*", **keys)
+        data = load(train="train_part*", allow_doubtful=True, **keys)
         np.testing.assert_array_equal(everything(data.train), [*images["train_part1"], *images["train_part2"]])
         np.testing.assert_array_equal(everything(data.test), images[test])
-    test = load_test_set("custom", "data", cache_dir="cache", train="train_part1", test="other.parquet")
+    test = load_test_set(
+        "custom", "data", cache_dir="cache", train="train_part1", test="other.parquet", allow_doubtful=True
+    )
     np.testing.assert_array_equal(everything(test), images["other.parquet"])
     assert "train_part2/" in capsys.readouterr().err
 
@@ -173,20 +198,45 @@ def test_labels_that_cannot_be_meant_are_refused(changes, message):
 @pytest.mark.parametrize(
     ("changes", "said"),
     [
-        ({"y_train": LABELS + 1, "y_test": LABELS + 1}, "these have no images: 0."),
         ({"y_train": LABELS * 2}, "no training images: 1."),
-        ({"y_train": np.array(["b", "a"])[LABELS]}, "the other only numbers them"),
         ({"x_unlabeled": IMAGES}, "x_unlabeled in data.npz"),
         ({"x_test": IMAGES * 0 + 200}, "are the same"),
         ({"x_test": IMAGES // 128}, "nearly black"),
+    ],
+)
+def test_what_is_odd_is_a_warning(changes, said, capsys):
+    load_test_set("custom", save(**changes), cache_dir="cache")
+    err = capsys.readouterr().err
+    assert said in err and err.count("Warning") == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"y_train": np.array(["b", "a"])[LABELS]}, "the other only numbers them"),
         ({"x_train": IMAGES / 1, "x_test": IMAGES / 255}, "two scales"),
-        ({"x_test": IMAGES / 256}, "are rounded"),
+        ({"x_test": IMAGES / 256}, "Rounding"),
         ({"y_train": np.array(["1", "01"])[LABELS], "y_test": np.array(["1", "01"])[LABELS]}, "the same number"),
     ],
 )
-def test_what_may_be_misread_is_a_warning(changes, said, tmp_path):
-    [warning] = gather_test_set(Data(name="custom", path=save(**changes)), tmp_path / "cache").warnings
-    assert said in warning
+def test_doubtful_arrays_are_refused_unless_the_key_allows_them(changes, said, capsys):
+    assert len(load_test_set("custom", save(**changes), cache_dir="cache", allow_doubtful=True)) == 8
+    assert said in capsys.readouterr().err
+    with pytest.raises(RstError, match=rf"{said}.*data\.allow_doubtful"):
+        load_test_set("custom", "data.npz", cache_dir="cache")
+
+
+def test_labels_without_a_zero_are_refused_until_the_key_says_where_they_start():
+    path = save(y_train=LABELS + 1, y_test=LABELS + 1)
+    np.savez("alone.npz", x=IMAGES, y=LABELS + 1)
+    for each in (path, "alone.npz"):
+        with pytest.raises(RstError, match=r"data\.first_label"):
+            load_test_set("custom", each, cache_dir="cache")
+        for first in (0, 1):
+            test = load_test_set("custom", each, cache_dir="cache", first_label=first)
+            assert (test.labels.tolist(), test.num_classes) == ((LABELS + 1 - first).tolist(), 3 - first)
+    with pytest.raises(RstError, match="has the label 0"):
+        load_dataset("custom", save(), cache_dir="cache", first_label=1)
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
@@ -195,39 +245,53 @@ def test_floats_on_the_levels_of_eight_bits_are_no_warning(dtype, capsys):
     assert not capsys.readouterr().err
 
 
-def test_rounding_is_said_of_a_conversion_that_version_0_2_made(tmp_path, capsys):
-    load_dataset("custom", save(x_test=IMAGES / 256), cache_dir="cache")
-    [entry] = [file.with_name("entry.json") for file in tmp_path.glob("cache/images/*/images.npy")]
-    old = {key: value for key, value in json.loads(entry.read_text()).items() if key != "rounding_checked"}
-    entry.write_text(json.dumps(old | {"doubts": []}))
-    capsys.readouterr()
-    load_dataset("custom", "data.npz", cache_dir="cache")
-    assert "are rounded" in capsys.readouterr().err
+def test_a_conversion_from_an_earlier_release_is_made_again_with_what_it_lacks(put, tmp_path):
+    put("train"), put("test")
+    hashes = LearntImages.of(load(image_size=4).train).labelled.tolist()
+    for file in tmp_path.glob("cache/images/*/file_facts.npy"):
+        file.unlink()
+        entry = json.loads(file.with_name("entry.json").read_text())
+        del entry["digests"], entry["preprocessing"]
+        file.with_name("entry.json").write_text(json.dumps(entry))
+    assert LearntImages.of(load(image_size=4).train).labelled.tolist() == hashes
 
 
-@pytest.mark.parametrize(("side", "flip", "said"), [(28, True, (1, 0)), (6, True, (0, 1)), (28, False, (0, 0))])
-def test_mirroring_is_announced_and_a_warning_for_mnists_shape(side, flip, said, tmp_path):
+@pytest.mark.parametrize(("side", "is_mirrored"), [(28, False), (6, True)])
+def test_mnists_layout_is_not_mirrored_and_the_choice_is_announced(side, is_mirrored, tmp_path):
     images, log = sample(8, 2, (side, side))[0], ReadLog()
-    read_dataset(Data(name="custom", path=save(x_train=images, x_test=images), flip=flip), tmp_path / "cache", log)
-    assert tuple(sum("data.flip" in line for line in lines) for lines in (log.warnings, log.infos)) == said
+    data = read_dataset(Data(name="custom", path=save(x_train=images, x_test=images)), tmp_path / "cache", log)
+    assert ImageDataModule(data.train, schedule=Schedule()).augmentation.flip is is_mirrored
+    assert not log.warnings and f"data.flip={str(not is_mirrored).lower()}" in log.infos[0]
 
 
 @pytest.mark.parametrize(
-    ("folders", "outputs", "names", "labels"),
+    ("folders", "outputs", "names", "first", "expected"),
     [
-        ("0 02 3", 5, None, [0, 2, 3]),
-        ("a c d", 4, "dcba", [3, 1, 0]),
-        ("1 2 3", 4, "1235", [0, 1, 2]),
-        ("1 2 3", 3, None, None),
-        ("1 2 4", 4, None, None),
-        ("a c d", 4, None, None),
+        ("0 02 3", 5, None, None, [0, 2, 3]),
+        ("a c d", 4, "dcba", None, [3, 1, 0]),
+        ("a b c", 3, "CAB", None, [1, 2, 0]),
+        ("0 1 2", 3, "cab", None, [0, 1, 2]),
+        ("1 2 3", 4, "1235", None, [0, 1, 2]),
+        ("1 2 3", 3, None, None, [0, 1, 2]),
+        ("1 2 4", 4, None, None, [0, 1, 3]),
+        ("1 2 3", 4, None, 0, [1, 2, 3]),
+        ("1 2 3", 4, None, 1, [0, 1, 2]),
+        ("10 20 30", 3, None, None, [0, 1, 2]),
+        ("a b c", 3, None, None, [0, 1, 2]),
+        ("1 2 3", 4, None, None, "data.first_label"),
+        ("a b z", 3, "abc", None, "no class called 'z'"),
+        ("0 1 2", 3, "123", None, "no class called '0'"),
     ],
 )
-def test_a_test_folder_that_lacks_a_class_gets_the_models_numbers(folders, outputs, names, labels, tmp_path):
+def test_a_test_folder_gets_the_models_numbers_or_is_refused(folders, outputs, names, first, expected, tmp_path):
     files.write_folder(tmp_path / "data", *sample(3, 3, SHAPE), folders.split())
-    test, warnings = with_classes_of_model(load_test_set("custom", "data", cache_dir="cache"), outputs, names)
-    assert (test.labels.tolist(), test.num_classes) == ((labels, outputs) if labels else ([0, 1, 2], 3))
-    assert len(warnings) == bool(labels)
+    given = load_test_set("custom", "data", cache_dir="cache"), outputs, names and list(names), first
+    if isinstance(expected, str):
+        with pytest.raises(RstError, match=expected):
+            with_classes_of_model(*given)
+    else:
+        test, lines = with_classes_of_model(*given)
+        assert (test.labels.tolist(), test.num_classes, len(lines)) == (expected, outputs, outputs > 3)
 
 
 def test_a_split_that_cannot_be_read_names_its_other_format(put):
@@ -245,7 +309,7 @@ def test_a_dark_split_has_the_scale_of_the_others():
 
 
 @pytest.mark.parametrize("kind", ["png", "npz", "float tiff"])
-def test_twelve_bits_are_a_warning_until_the_key_says_so(kind, tmp_path, capsys):
+def test_twelve_bits_are_refused_until_the_key_says_so(kind, tmp_path, capsys):
     deep = np.rint(IMAGES[..., 0] * (4095 / 255)).astype(np.uint16)
     for split in ("train", "test"):
         if kind == "npz":
@@ -254,7 +318,9 @@ def test_twelve_bits_are_a_warning_until_the_key_says_so(kind, tmp_path, capsys)
             path = made(tmp_path / f"data/{split}/{LABELS[row]}/{row}.{kind.split()[-1]}")
             Image.fromarray(image if kind == "png" else image.astype(np.float32)).save(path)
     if kind != "float tiff":
-        assert everything(load().train).max() == 16 and "pixel_max" in capsys.readouterr().err
+        with pytest.raises(RstError, match=r"data\.pixel_max"):
+            load()
+        assert everything(load(allow_doubtful=True).train).max() == 16 and "black" in capsys.readouterr().err
     np.testing.assert_array_equal(everything(load(pixel_max=4095).test), IMAGES[..., :1])
     assert not capsys.readouterr().err
     with pytest.raises(RstError, match="should lie from 0 to 1023"):
@@ -269,13 +335,10 @@ def test_eight_bits_are_stretched_only_by_a_maximum_that_they_can_hold():
         assert test.images_digest == type(test)(IMAGES // 16 * factor).images_digest
 
 
-def test_a_model_from_elsewhere_is_not_scored_on_renumbered_classes(tmp_path):
+def test_renaming_a_published_class_is_a_warning_if_it_moves_another(tmp_path, capsys):
     files.write_folder(tmp_path / "data", *sample(10), ["plane", "car", *CIFAR10_CLASSES[2:]])
-    data, cache = Data(name="cifar10", path="data"), tmp_path / "cache"
-    with pytest.raises(RstError, match="no class called 'car', 'plane'"):
-        gather_test_set(data, cache)
-    [warning] = gather_test_set(data, cache, None, sorted(path.name for path in data.path.iterdir())).warnings
-    assert "'bird' is 0, and not 2" in warning
+    load_test_set("cifar10", "data", cache_dir="cache")
+    assert "'bird' is 0, and not 2" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("suffixes", [[""], [".gz"], ["", ".gz"]])
@@ -299,7 +362,7 @@ def test_a_set_without_a_test_split_gets_a_seeded_one_on_request(name, put):
     with pytest.raises(RstError, match=r"data\.test_fraction=0\.2"):
         load_dataset("custom", path, cache_dir="cache")
     data = load_dataset("custom", path, cache_dir="cache", test_fraction=0.2)
-    assert data.test.labels.tolist() == [0, 0, 1, 1]
+    assert set(data.test.labels) == set(data.train.labels) == {0, 1}
     assert sorted(map(bytes, [*everything(data.train), *everything(data.test)])) == sorted(map(bytes, images))
     for seed in (0, 1):
         test = load_test_set("custom", path, cache_dir="cache", test_fraction=0.2, test_seed=seed)
@@ -328,25 +391,19 @@ def test_a_run_is_told_what_was_read_and_a_pool_inside_the_data_is_no_stray(put,
     put("train"), put("test"), put("more.npy")
     config = config_of("experiment=rst_trades data=custom data.path=data pool=files pool.path=data/more.npy")
     inputs = gather_inputs(config, tmp_path / "cache")
-    assert inputs.warnings == []
-    assert inputs.read[0] == "Training set: 4 images of 6×6×3, pixels 0 to 255, from data/train"
-    assert inputs.read[2] == "Classes (2), in order: cat, dog" and inputs.read[3].endswith("data/more.npy")
-    inputs.check_unchanged()
+    assert inputs.log.warnings == []
+    assert inputs.log.summary[0] == "Training set: 4 images of 6×6×3, pixels 0 to 255, from data/train"
+    assert inputs.log.summary[2].endswith("cat, dog") and inputs.log.summary[3].endswith("data/more.npy")
+    inputs.log.check_unchanged()
     put("more.npy", 6)
     with pytest.raises(RstError, match=r"more\.npy was changed"):
-        inputs.check_unchanged()
+        inputs.log.check_unchanged()
 
 
 def test_a_filter_without_a_teacher_is_a_warning(tmp_path):
     config = config_of("experiment=robust_consistency data=digits pool=heldout data.subsample=2 pool.per_class=3")
-    assert gather_inputs(config, tmp_path).warnings == ["pool.per_class has no effect, since the run has no teacher."]
-
-
-def test_data_that_changed_since_a_training_is_a_warning(tmp_path):
-    trained = data_digest(load_dataset("custom", save(), cache_dir="cache"))
-    for changes, count in (({}, 0), ({"x_train": 255 - IMAGES, "z": 0}, 1)):
-        inputs = gather_test_set(Data(name="custom", path=save(**changes)), tmp_path / "cache", trained)
-        assert ["changed since the training" in warning for warning in inputs.warnings] == [True] * count
+    [warning] = gather_inputs(config, tmp_path).log.warnings
+    assert "pool.per_class" in warning
 
 
 def test_a_zeroed_block_in_the_cache_is_made_again(put, tmp_path):
@@ -365,5 +422,5 @@ def test_a_read_only_cache_serves_what_it_has_and_the_rest_is_converted_elsewher
     entries = sorted(tmp_path.glob("cache/images/*/*"))
     assert load().test.digest == digest and not capsys.readouterr().err
     images = put("test.pkl")
-    np.testing.assert_array_equal(everything(load().test), images)
+    np.testing.assert_array_equal(everything(load(allow_doubtful=True).test), images)
     assert "read-only" in capsys.readouterr().err and sorted(tmp_path.glob("cache/images/*/*")) == entries

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from rst.config import Data
 from rst.data import ImageSet, subsample
-from rst.data.splits import channel_statistics, hold_out
+from rst.data.splits import channel_statistics, hold_out, split_off_test
 from rst.errors import RstError
 from tests.makers import colour_images
 
@@ -33,6 +34,34 @@ def test_an_empty_class_is_named(factor):
         RstError, match=rf"data.subsample={factor} leaves \d labelled images, and none of class '[abc]'"
     ):
         subsample(NUMBERED, factor)
+
+
+def held_out(values, labels, **keys):
+    images = ImageSet(np.array(values, np.uint8).reshape(-1, 1, 1), labels)
+    train, test = split_off_test(images, Data(**{"test_fraction": 0.25} | keys))
+    assert len(train) + len(test) == len(images) and not members(train) & members(test)
+    assert set(train.labels) == set(labels)
+    return members(test)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_an_images_side_follows_from_its_content(seed):
+    whole = held_out(np.arange(240), np.arange(240) % 3, test_seed=seed)
+    assert 35 < len(whole) < 85
+    some = np.random.default_rng(seed).integers(240, size=200)
+    assert held_out(some, some % 3, test_seed=seed) == whole & set(some)
+
+
+@pytest.mark.parametrize("fraction", [0.01, 0.5, 0.99])
+def test_each_class_of_two_different_images_is_on_both_sides(fraction):
+    values = np.array([*range(40), 100, 100])
+    test = held_out(values, np.minimum(values // 2, 20), test_fraction=fraction)
+    assert sorted(value // 2 for value in test) == list(range(20))
+
+
+def test_both_splits_hold_out_the_images_that_they_always_have():
+    assert held_out(range(24), np.arange(24) % 2, split_by="position") == {1, 6, 7, 8, 22, 23}
+    assert held_out(range(24), np.arange(24) % 2) == {1, 4, 14, 15, 17, 21, 22}
 
 
 def test_channel_statistics_are_numpys():

@@ -37,7 +37,7 @@ VARIANTS = {
     "paths from elsewhere": CLEAN.replace("000", "C:\\photos\\000"),
     "index": ",file_name,label\n0,0003.png,cat\n1,0002.png,dog\n2,0001.png,cat\n3,0000.png,éland",
     "one-hot": "image,dog,éland,cat\n0000,0,1,0\n0001,0,0,1\n0002,1.0,0.0,0.0\n0003,0,0,1",
-    "row numbers before file numbers": "id,photo_id,label\n0,3,cat\n1,2,dog\n2,1,cat\n3,0,éland",
+    "row numbers before file numbers": "id,image_id,label\n0,3,cat\n1,2,dog\n2,1,cat\n3,0,éland",
     "joined twice": CLEAN + CLEAN,
 }
 
@@ -124,12 +124,15 @@ def test_a_competitions_test_images_get_no_labels_from_any_other_table(tmp_path,
 
 
 @pytest.mark.parametrize(
-    ("header", "labels", "is_warned"),
+    ("header", "labels", "is_doubtful"),
     [("id,rank", [0, 0, 1, 1], True), ("id,photo", [1, 1, 0, 0], True), ("id,image_id", [1, 1, 0, 0], False)],
 )
-def test_two_columns_that_could_number_the_files_are_both_named(header, labels, is_warned, load, capsys):
-    assert load(f"{header},label\n0,3,a\n1,2,a\n2,1,b\n3,0,b").labels.tolist() == labels
-    assert (header.replace(",", ", ") in capsys.readouterr().err) == is_warned
+def test_two_columns_that_could_number_the_files_are_refused(header, labels, is_doubtful, load):
+    content = f"{header},label\n0,3,a\n1,2,a\n2,1,b\n3,0,b"
+    assert load(content, allow_doubtful=is_doubtful).labels.tolist() == labels
+    if is_doubtful:
+        with pytest.raises(RstError, match="file_name"):
+            load(content)
 
 
 def test_roboflows_export_and_a_test_table_that_lost_its_zeros(tmp_path, cache):

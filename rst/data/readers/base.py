@@ -80,6 +80,12 @@ class Options:
     tables: dict[Source, Any] = field(default_factory=dict)
     """Filled while planning: the label tables that have been parsed."""
 
+    def refuse_doubtful(self, finding: str, remedy: str) -> None:
+        """Refuse data that is probably not what the user has in mind, or with `data.allow_doubtful` warn of it."""
+        if not self.allow_doubtful:
+            raise RstError(f"{finding} {remedy}, or set data.allow_doubtful=true to read the data as it is.")
+        self.log.warn(finding)
+
 
 @dataclass(frozen=True)
 class Decoded:
@@ -89,11 +95,10 @@ class Decoded:
     count: int
     labels: np.ndarray | None = None
     class_names: tuple[str, ...] | None = None
-    scale: tuple[str, float] | None = None
-    """The type of the stored pixels and the value that became 255, unless they stay as they are."""
     warnings: list[str] = field(default_factory=list)
-    """Each completes "The images in SOURCE …". These and `unreadable` may be filled while the blocks are made."""
+    """Each completes "The images in SOURCE …"."""
     unreadable: dict[int, str] = field(default_factory=dict)
+    """Filled while the blocks are made."""
     finish: Callable[[Path], dict[str, Any]] = lambda folder: {}
     """Called with the entry's folder once the images are stored. Returns more facts for its entry.json."""
 

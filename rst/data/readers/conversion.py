@@ -42,11 +42,10 @@ def converted(
             _write_images(file, decoded, source)
         if decoded.labels is not None:
             save_array(folder / "labels.npy", decoded.labels)
-        facts: dict[str, Any] = {"class_names": decoded.class_names, "scale": decoded.scale, "doubts": decoded.warnings}
-        facts |= {"has_labels": decoded.labels is not None, "unreadable": decoded.unreadable, "rounding_checked": True}
-        return facts | decoded.finish(folder)
+        facts = {"class_names": decoded.class_names, "has_labels": decoded.labels is not None}
+        return facts | {"doubts": decoded.warnings, "unreadable": decoded.unreadable} | decoded.finish(folder)
 
-    def load(folder: Path, entry: dict[str, Any]) -> Shard:
+    def load(folder: Path, entry: dict[str, Any]) -> tuple[Shard, bool]:
         images = map_array(folder / "images.npy")
         labels = partial(np.asarray, map_array(folder / "labels.npy")) if entry["has_labels"] else None
         names = tuple(entry["class_names"]) if entry["class_names"] else None
@@ -55,18 +54,25 @@ def converted(
         if any(map(is_readable, unreadable)):
             raise RstError(f"An image in {source} can be read only at times: check its disk.")
         if scale := entry.get("scale"):
-            if scale[0] == "float" and not entry.get("rounding_checked"):
-                raise ValueError("Version 0.2 did not note whether floats were rounded, so they are converted again.")
             options.scales.setdefault(tuple(scale), source)
         for warning in entry.get("doubts", ()):
             options.log.warn(f"The images in {source} {warning}")
         identity = entry_name([key, sorted(unreadable)] if unreadable else key)
         facts = map_array(folder / FACTS_FILE) if is_encoded else None
-        return Shard(source, identity, snapshot, images, labels, names, unreadable, file_facts=facts)
+        shard = Shard(source, identity, snapshot, images, labels, names, unreadable, file_facts=facts)
+        return shard, bool(scale) and entry["is_rounded"]
 
     if options.pixel_max:
         key = [*key, float(options.pixel_max)]
-    return cached(options, key, source, snapshot, make, load)
+    shard, is_rounded = cached(options, key, source, snapshot, make, load)
+    # No figure is measured on a pool, so rounding it cannot make one wrong.
+    if is_rounded and options.section == "data":
+        options.refuse_doubtful(
+            f"The images in {source} are floats between the 256 levels of 8 bits. Rounding them moves a pixel by up "
+            "to 0.5/255, which can undo an adversarial perturbation.",
+            "Save them as uint8",
+        )
+    return shard
 
 
 def converted_file(kind: str, files: list[Path], options: Options, decode: Callable[..., Decoded]) -> Shard:

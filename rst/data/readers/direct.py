@@ -30,7 +30,7 @@ class ImageFileArray:
 
     def __init__(self, paths: PackedPaths, preprocessing: Preprocessing, facts: np.ndarray) -> None:
         self._paths, self._preprocessing = paths, preprocessing
-        self.shape = (len(paths), *preprocessing.image_shape)
+        self.shape: tuple[int, ...] = (len(paths), *preprocessing.image_shape)
         self.digest = f"{hashlib.sha256(facts['bytes'].tobytes()).hexdigest()}/{preprocessing.pixel_max}"
 
     def __len__(self) -> int:

@@ -20,13 +20,11 @@ from rst.data.preprocessing import Preprocessing
 from rst.data.readers.base import Decoded, Options, Shard
 from rst.data.readers.conversion import FACTS_FILE
 from rst.data.readers.listing import Snapshot
-from rst.data.readers.names import listed
 from rst.data.threads import in_threads
 from rst.errors import RstError
 
 MAX_SIDE = 1024
 LARGE_CONVERSION_BYTES = 4 * 10**9
-SEVERAL_FRAMES = "include some with several frames, of which only the first is read: {}."
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16L", "I;16B", "F")
 T = TypeVar("T")
 
@@ -59,29 +57,23 @@ def decode_all(
         advice = "data.convert=false would read the files as they are needed, and store no pixels."
         print(f"Converting {source} takes {size / 1e9:,.1f} GB in {options.cache_dir}. {advice}", file=sys.stderr)
 
-    def decode_one(encoded: Encoded) -> tuple[str, Path | None, np.ndarray, np.void] | UnreadableImage:
+    def decode_one(encoded: Encoded) -> tuple[Path | None, np.ndarray, np.void] | UnreadableImage:
         try:
             encoded = Encoded(encoded.name, content := encoded.read())
-            return encoded.name, *(
-                earlier.find(content) or (None, *decoded_with_facts(encoded, preprocessing.for_testing))
-            )
+            return earlier.find(content) or (None, *decoded_with_facts(encoded, preprocessing.for_testing))
         except UnreadableImage as error:
             return error
 
     def blocks() -> Iterator[np.ndarray]:
         # This gives the shape even if no image can be read.
         yield np.empty((0, *shape), np.uint8)
-        with_frames = []
         for row, result in enumerate(in_threads(decode_one, images(), chunk=32)):
             if isinstance(result, UnreadableImage):
                 unreadable[row] = result.reason
-                continue
-            name, entry, pixels, facts[row] = result
-            copied[entry] += 1
-            with_frames += [Path(name).name] if facts[row]["has_frames"] else []
-            yield pixels[None]
-        if with_frames:
-            warnings.append(SEVERAL_FRAMES.format(listed(with_frames)))
+            else:
+                entry, pixels, facts[row] = result
+                copied[entry] += 1
+                yield pixels[None]
 
     def finish(folder: Path) -> dict[str, Any]:
         save_array(folder / FACTS_FILE, np.delete(facts, list(unreadable)))

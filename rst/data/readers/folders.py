@@ -2,12 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +17,7 @@ from rst.data.readers import idx
 from rst.data.readers.base import Candidates, Decoded, NoLabels, Options, Shard, Source
 from rst.data.readers.conversion import converted
 from rst.data.readers.direct import ImageFileArray, checked_files
-from rst.data.readers.encoded_images import SEVERAL_FRAMES, decode_all, shape_for, without_pixels
+from rst.data.readers.encoded_images import decode_all, shape_for, without_pixels
 from rst.data.readers.leftovers import could_hold_images
 from rst.data.readers.listing import ListedFile, Listing, Snapshot, portable, walk
 from rst.data.readers.names import SPLIT_WORDS, listed, plainest, split_of, visible_entries
@@ -65,9 +63,8 @@ def _check_class_folders(folder: Path, files: list[ListedFile], split: str | Non
         options.log.warn(f"In {folder}, these folders hold no images and are no classes: {listed(empty)}.")
     inner = {tuple(file.name.split("/")[:2]) for file in files if file.name.count("/") > 1}
     if misplaced := sorted(f"{outer}/{name}" for outer, name in inner if name != outer and name in classes):
-        options.log.warn(
-            f"In {folder}, these are named as classes but count as the class that they lie in: {listed(misplaced)}."
-        )
+        finding = f"In {folder}, these are named as classes but lie in another class: {listed(misplaced)}."
+        options.refuse_doubtful(finding, "Move or rename them")
 
 
 def read_files(files: list[ListedFile], folder: Path, snapshot: Snapshot, options: Options) -> Shard:
@@ -86,7 +83,19 @@ def read_files(files: list[ListedFile], folder: Path, snapshot: Snapshot, option
     shard = (_converted if options.convert else _direct)(files, folder, snapshot, options)
     for row, reason in sorted(shard.unreadable.items()):
         options.log.unreadable(files[row].path, reason)
-    return shard
+    readable = [file for row, file in enumerate(files) if row not in shard.unreadable]
+    assert shard.file_facts is not None
+    _check_files(readable, shard.file_facts, folder, options)
+    return replace(shard, find_origins=partial(list, [PackedPaths(file.path for file in readable)]))
+
+
+def _check_files(files: list[ListedFile], facts: np.ndarray, folder: Path, options: Options) -> None:
+    _, firsts, which = np.unique(facts["bytes"], return_index=True, return_inverse=True)
+    rows = np.flatnonzero(firsts[which] != np.arange(len(files)))
+    if copies := [f"{files[row].name} = {files[firsts[which[row]]].name}" for row in rows]:
+        options.log.warn(f"In {folder}, some image files are copies, and count again: {listed(copies)}.")
+    if with_frames := [files[row].name for row in np.flatnonzero(facts["has_frames"])]:
+        options.log.warn(f"In {folder}, only the first of several frames is read of {listed(with_frames)}.")
 
 
 def _converted(files: list[ListedFile], folder: Path, snapshot: Snapshot, options: Options) -> Shard:
@@ -96,31 +105,22 @@ def _converted(files: list[ListedFile], folder: Path, snapshot: Snapshot, option
             return True
         return False
 
-    content = remembered(memo_path(options.cache_dir, "image files", files), lambda: _content(files, folder))
-    _warn_of_copies(content["copies"], folder, options)
-    key = ["folder", content["digest"], options.size, options.channels]
-    decode = partial(_decode, files, folder, options)
-    shard = converted(folder, key, snapshot, options, decode, is_readable, is_encoded=True)
-    paths = PackedPaths(file.path for row, file in enumerate(files) if row not in shard.unreadable)
-    return replace(shard, find_origins=partial(list, [paths]))
+    def decode() -> Decoded:
+        return decode_all(lambda: (Encoded(file.path) for file in files), len(files), _classes(files), folder, options)
 
-
-def _decode(files: list[ListedFile], folder: Path, options: Options) -> Decoded:
-    return decode_all(lambda: (Encoded(file.path) for file in files), len(files), _classes(files), folder, options)
+    content = remembered(memo_path(options.cache_dir, "folder's digest", files), lambda: _digest(files, folder))
+    key = ["folder", content, options.size, options.channels]
+    return converted(folder, key, snapshot, options, decode, is_readable, is_encoded=True)
 
 
 def _direct(files: list[ListedFile], folder: Path, snapshot: Snapshot, options: Options) -> Shard:
     facts, unreadable = checked_files(files, folder, options)
-    readable = [file for row, file in enumerate(files) if row not in unreadable]
-    _warn_of_copies(_copies(readable, facts["bytes"].tolist()), folder, options)
-    if with_frames := [readable[row].name for row in np.flatnonzero(facts["has_frames"])]:
-        options.log.warn(f"The images in {folder} {SEVERAL_FRAMES.format(listed(with_frames))}")
-    paths = PackedPaths(file.path for file in readable)
-    preprocessing = Preprocessing(shape_for((), options, folder, []), False, options.pixel_max)
+    paths = PackedPaths(file.path for row, file in enumerate(files) if row not in unreadable)
+    preprocessing = Preprocessing(shape_for((), options, folder, []), convert=False, pixel_max=options.pixel_max)
     images, classes = ImageFileArray(paths, preprocessing, facts), _classes(files)
     identity = digest_of(["direct", images.digest, images.shape, sorted(unreadable), list(map(_class_of, files))])
-    read_labels = None if classes is None else partial(np.asarray, classes)
-    return Shard(folder, identity, snapshot, images, read_labels, None, unreadable, partial(list, [paths]), facts, True)
+    labels = None if classes is None else partial(np.asarray, classes)
+    return Shard(folder, identity, snapshot, images, labels, None, unreadable, file_facts=facts, is_centre_crop=True)
 
 
 def _class_of(file: ListedFile) -> str:
@@ -131,9 +131,9 @@ def _classes(files: list[ListedFile]) -> np.ndarray | None:
     return np.array(classes) if any(classes := list(map(_class_of, files))) else None
 
 
-def _content(files: list[ListedFile], folder: Path) -> dict[str, Any]:
-    """A digest of the files' classes and bytes, by which their conversion is found; and the copies among them."""
-    content, hashes = hashlib.sha256(), []
+def _digest(files: list[ListedFile], folder: Path) -> str:
+    """A digest of the files' classes and bytes, by which their conversion is found."""
+    content = hashlib.sha256()
     with progress(f"Reading {folder.name}", len(files)) as bar:
         for row, file in enumerate(files):
             try:
@@ -141,17 +141,5 @@ def _content(files: list[ListedFile], folder: Path) -> dict[str, Any]:
             except UnreadableImage:
                 encoded = f"file {row} cannot be opened".encode()
             content.update(f"{_class_of(file)}/{file.size}/".encode() + encoded)
-            hashes.append(hash(encoded))
             bar.update()
-    return {"digest": content.hexdigest()[:16], "copies": _copies(files, hashes)}
-
-
-def _copies(files: list[ListedFile], hashes: Iterable[int]) -> str:
-    first_with: dict[int, str] = {}
-    pairs = ((file.name, first_with.setdefault(each, file.name)) for file, each in zip(files, hashes, strict=True))
-    return listed([f"{name} = {first}" for name, first in pairs if name != first])
-
-
-def _warn_of_copies(copies: str, folder: Path, options: Options) -> None:
-    if copies:
-        options.log.warn(f"In {folder}, some image files are copies, and count again: {copies}.")
+    return content.hexdigest()[:16]

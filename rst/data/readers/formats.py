@@ -90,7 +90,7 @@ def read_sources(sources: Sequence[Source], options: Options) -> list[Shard]:
             shards += _format(source).read(source, options)
         else:
             shards += _read_data_files(source, options)
-        if not options.convert and source.format not in ("folders", "table"):
+        if options.convert_parquet and not options.convert and source.format not in ("folders", "table"):
             options.log.info(f"data.convert=false applies to image files, and so not to {source}.")
         height, width, channels = shards[0].images.shape[1:]
         options = replace(options, size=(height, width), channels=channels)
@@ -116,7 +116,11 @@ def _read_data_files(source: Source, options: Options) -> list[Shard]:
     with_images = {shard.source for shard in shards}
     files = [file for file in source.paths if file in with_images or format_of(file) == "parquet"]
     for gap in missing_parts(files):
-        (log.info if source.is_explicit else log.warn)(gap)
+        # Where a key names the files, or a glob passes over parts that are there, the gap is the user's choice.
+        if source.is_explicit or (source.pattern and not any(missing_parts(Listing.of(files[0].parent).files))):
+            log.info(gap)
+        else:
+            options.refuse_doubtful(gap, "Download or copy them again")
     firsts = list({series[0].name: None for series in series_of(files)})
     if len(firsts) > 1 and options.section == "data" and not source.is_explicit:
         log.warn(

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from rst.data.origins import root_of
 from rst.errors import RstError
 
 SPLIT_WORDS = {
@@ -57,8 +58,12 @@ def visible_entries(folder: str | os.PathLike[str]) -> list[os.DirEntry[str]]:
 
 def matches_of(path: Path) -> list[Path]:
     """The path itself if it exists, and else what it matches as a glob, in natural order."""
-    names = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
-    return sorted(map(Path, names), key=natural_order)
+    if path.exists():
+        return [path]
+    # The folders that exist are no part of the pattern, so that "photos [2024]/*.jpg" finds its files.
+    root = root_of(path)
+    names = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    return sorted((root / name for name in names), key=natural_order)
 
 
 def without_leading_zeros(name: str) -> str:

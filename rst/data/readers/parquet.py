@@ -59,6 +59,8 @@ def read(source: Source, options: Options) -> list[Shard]:
     whole = converted(
         place, [*key, "centre"] if is_centre_crop else key, Snapshot.of(files), options, decode, is_encoded=True
     )
+    if whole.file_facts is not None and (count := whole.file_facts["has_frames"].sum()):
+        options.log.warn(f"In {place}, only the first of several frames is read of {count:,} images.")
     paths = [file.absolute() for file in files]
     if whole.unreadable:
         starts = np.cumsum([0, *(origin.length for origin in _origins(paths, ()))])

@@ -8,17 +8,13 @@ from typing import TypeVar
 import numpy as np
 
 from rst.data.image_set import is_channel_first
-from rst.data.preprocessing import scaled, stays_as_stored
+from rst.data.preprocessing import WHITE_OF_16_BITS, scaled, stays_as_stored
 from rst.data.readers.base import Decoded, Options
 from rst.data.stores import blocks_of
 from rst.errors import RstError
 
 # Resizing and colour conversions in floats overshoot a little; less than half a grey level is harmless.
 _SLACK = 0.49 / 255
-_ROUNDED = (
-    "are floats that lie between the 256 levels of 8 bits, and are rounded to those. That moves a pixel by up to "
-    "0.5/255, which can undo an adversarial perturbation."
-)
 T = TypeVar("T")
 
 
@@ -39,18 +35,18 @@ def from_blocks(
     if dtype.kind not in "biuf":
         raise RstError(f"{source} holds images of type {dtype}: save them as one uint8 array (N, H, W, C).")
     white = pixel_max or _white(blocks(), dtype, source)
-    warnings: list[str] = []
+    facts = {"scale": ("float" if dtype.kind == "f" else dtype.name, white), "is_rounded": False}
 
     def pixels() -> Iterable[np.ndarray]:
         for block in blocks():
             rounded = scaled(block, white, source)
-            if dtype.kind == "f" and not warnings:
+            if dtype.kind == "f" and not facts["is_rounded"]:
                 # The limit allows for the error with which the type itself stores a level.
                 moved = np.abs(block.astype(np.float32) * (255 / white) - rounded).max()
-                warnings.extend([_ROUNDED] if moved > max(0.02, 255 * np.finfo(dtype).eps) else [])
+                facts["is_rounded"] = bool(moved > max(0.02, 255 * np.finfo(dtype).eps))
             yield channel_last(rounded, source)
 
-    return Decoded(pixels(), count, scale=("float" if dtype.kind == "f" else dtype.name, white), warnings=warnings)
+    return Decoded(pixels(), count, finish=lambda folder: facts)
 
 
 def from_arrays(
@@ -70,12 +66,12 @@ def from_arrays(
 def on_one_scale(read: Callable[[Options], T], options: Options) -> T:
     """Call `read`, and check that all files got one scale: a dark file alone would be scaled to look brighter."""
     result, scales = read(options), options.scales
-    if ("uint16", 255) in scales and ("uint16", 65535) in scales:
-        return read(replace(options, pixel_max=65535))
+    if ("uint16", 255) in scales and ("uint16", WHITE_OF_16_BITS) in scales:
+        return read(replace(options, pixel_max=WHITE_OF_16_BITS))
     if ("float", 1) in scales and ("float", 255) in scales:
-        options.log.warn(
-            f"The pixels are read on two scales: {scales['float', 1]} has the range 0 to 1, and "
-            f"{scales['float', 255]} 0 to 255. If the first is just dark, set {options.section}.pixel_max=255."
+        options.refuse_doubtful(
+            f"The pixels have two scales: 0 to 1 in {scales['float', 1]}, and 0 to 255 in {scales['float', 255]}.",
+            f"Set {options.section}.pixel_max=255 if the first is just dark",
         )
     return result
 
@@ -87,7 +83,7 @@ def _white(blocks: Iterable[np.ndarray], dtype: np.dtype, source: Path) -> float
     if dtype.kind in "bf" and low >= -_SLACK and high <= 1 + _SLACK:
         return 1
     if dtype.kind == "u" and dtype.itemsize == 2 and high > 255:
-        return 65535
+        return WHITE_OF_16_BITS
     if low > -0.01 and high < 255.5 and (dtype.kind != "f" or high > 2):
         return 255
     raise RstError(

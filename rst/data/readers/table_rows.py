@@ -25,7 +25,7 @@ def rows_of(path: Path) -> list[list[str]]:
         if decoded is None:
             raise RstError(f"{path} is not text: save the table as CSV in UTF-8.")
         text = unicodedata.normalize("NFC", str(decoded))
-        cells = _json_lines(text) if path.suffix.lower() == ".jsonl" else _delimited(text, _separator(text))
+        cells = _json_lines(text) if path.suffix.lower() == ".jsonl" else _delimited(text)
     rows = [[cell.strip() for cell in row] for row in cells]
     for row in rows:
         while row and not row[-1]:
@@ -33,14 +33,13 @@ def rows_of(path: Path) -> list[list[str]]:
     return [row for row in rows if row]
 
 
-def _delimited(text: str, separator: str) -> list[list[str]]:
+def _delimited(text: str) -> list[list[str]]:
+    from clevercsv import Detector
+
+    # Spaces divide the cells only if nothing else does, since names have them too.
+    dialect = Detector().detect(text[:20_000], delimiters="\t;,|")
+    separator = (dialect and dialect.delimiter) or " "
     return list(csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=separator != "\t"))
-
-
-def _separator(text: str) -> str:
-    """The one that divides most rows. Spaces count only if no other divides any, since names have them too."""
-    divided = {each: sum(len(row) > 1 for row in _delimited(text[:20_000], each)) for each in "\t;,|"}
-    return max(divided, key=divided.__getitem__) if any(divided.values()) else " "
 
 
 def _json_lines(text: str) -> list[list[str]]:

@@ -39,7 +39,10 @@ _FIRST_ROWS = 200
 class ParsedTable(NamedTuple):
     files: dict[ListedFile, str]
     """Each image file that the table names, with its label as text. The text is empty for no label."""
-    warnings: list[str]
+    missing: list[str]
+    """The names in the rows that match no image."""
+    rivals: list[str]
+    """The columns that could name the files, if several could. The one that was taken comes first."""
     snapshot: Snapshot
 
 
@@ -67,9 +70,12 @@ def read(source: Source, options: Options) -> list[Shard]:
     """The images in the source's folder that its table names, in the order of their names."""
     assert source.table
     options.log.use([source.table])
-    texts, warnings, snapshot = parsed(source, options)
-    for warning in warnings:
-        options.log.warn(warning)
+    texts, missing, rivals, snapshot = parsed(source, options)
+    if missing:
+        options.log.warn(f"{len(missing):,} rows of {source.table} name no image that is there: {listed(missing)}.")
+    if rivals:
+        finding = f"Several columns of {source.table} could name the image files: {listed(rivals)}."
+        options.refuse_doubtful(f"{finding} The first fits best.", "Call the right one file_name")
     files = sorted(texts)
     labels, names = _numbered([texts[file] for file in files], source.table, options)
     shard = folders.read_files(files, source.paths[0], snapshot, options)
@@ -85,7 +91,7 @@ def parsed(source: Source, options: Options) -> ParsedTable:
 
 
 def _parse(table: Path, folder: Path, split: str | None, label_column: str | None) -> ParsedTable:
-    rows, warnings = rows_of(table), list[str]()
+    rows = rows_of(table)
     is_own = bool(split_of(table.stem)) or table.absolute().is_relative_to(folder.absolute())
     own_rows = _rows_of_split(rows, split) if split and not split_of(table.stem) else None
     # A table for all splits is matched against all images, or train/1.png would lend its label to test/1.png.
@@ -93,7 +99,7 @@ def _parse(table: Path, folder: Path, split: str | None, label_column: str | Non
     is_shared = not is_own and own_rows is None and folder.absolute().is_relative_to(table.absolute().parent)
     index = _FileIndex(list(walk(table.parent)) if is_shared else files, [table.parent, folder])
     header, rows = _header_and_rows(rows if own_rows is None else own_rows, index, label_column)
-    image = _image_column(header, rows, index, table, warnings)
+    image, *rivals = _image_columns(header, rows, index, table)
     by_path, labels, missing = {file.path: file for file in files}, dict[ListedFile, str](), []
     for row, text in zip(rows, _labels(header, rows, image, table, label_column), strict=True):
         found = index.find(name := _cell(row, image))
@@ -107,9 +113,8 @@ def _parse(table: Path, folder: Path, split: str | None, label_column: str | Non
             raise RstError(f"{table} labels {name!r} both {labels[file]!r} and {text!r}: give one label an image.")
     if not labels:
         raise NoLabels(f"{table} names none of the images in {folder}.")
-    if missing:
-        warnings.append(f"{len(missing):,} rows of {table} name no image that is there: {listed(missing)}.")
-    return ParsedTable(labels, warnings, Snapshot.joined([Snapshot.of([folder], files), Snapshot.of([table])]))
+    snapshot = Snapshot.joined([Snapshot.of([folder], files), Snapshot.of([table])])
+    return ParsedTable(labels, missing, [header[column] for column in (image, *rivals)] if rivals else [], snapshot)
 
 
 class _FileIndex:
@@ -193,8 +198,8 @@ def _header_and_rows(rows: list[list[str]], index: _FileIndex, wanted: str | Non
     return header, [row for row in rows[rows.index(header) :] if row != header]
 
 
-def _image_column(header: list[str], rows: list[list[str]], index: _FileIndex, table: Path, warnings: list[str]) -> int:
-    """The column whose cells name image files. Where the files are numbered, row numbers and labels can too."""
+def _image_columns(header: list[str], rows: list[list[str]], index: _FileIndex, table: Path) -> list[int]:
+    """The column whose cells name image files, and then any others that could, as numbers can for numbered files."""
     evidence = {}
     for column in range(max(map(len, rows[:_FIRST_ROWS]), default=0)):
         if cells := {cell for row in rows if index.find(cell := _cell(row, column))}:
@@ -209,7 +214,7 @@ def _image_column(header: list[str], rows: list[list[str]], index: _FileIndex, t
         raise RstError(f"Several columns of {table} name image files: call the right one file_name.")
     has_suffix, is_named, *_, most = evidence[best]
     if has_suffix or _column_key(_cell(header, best)) == "filename":
-        return best
+        return [best]
     # Bare numbers are weak evidence, so a column that names about as many files, but other ones, is a rival.
     rivals = [
         column
@@ -218,16 +223,9 @@ def _image_column(header: list[str], rows: list[list[str]], index: _FileIndex, t
         if not (is_named and _counts_rows(rows, column))
         if any(index.find(_cell(row, column)) != index.find(_cell(row, best)) for row in rows)
     ]
-    if rivals:
-        names = [header[column] for column in sorted([best, *rivals])]
-        of_images = [column for column in rivals if re.search("image|img|photo|pic|file", _column_key(header[column]))]
-        if len(of_images) == 1 and not is_named and _counts_rows(rows, best):
-            best = of_images[0]
-        warnings.append(
-            f"Several columns of {table} could name the image files: {listed(names)}. {header[best]} is taken; "
-            "call the right one file_name to settle it."
-        )
-    return best
+    of_images = [column for column in rivals if re.search("image|img|photo|pic|file", _column_key(header[column]))]
+    is_outdone = len(of_images) == 1 and not is_named and _counts_rows(rows, best)
+    return list(dict.fromkeys([*(of_images if is_outdone else []), best, *rivals]))
 
 
 def _counts_rows(rows: list[list[str]], column: int) -> bool:
