@@ -3,10 +3,12 @@
 python -m rst.report runs=runs
 python -m rst.report runs=runs x=schedule.learning_rate
 python -m rst.report runs=runs baseline=trades
+python -m rst.report runs=runs where=threat.epsilon=4/255 'names=pool=none: Baseline; pool=heldout: Ours'
 python -m rst.report runs=runs/my_sweep out=paper/results paper=true
 python -m rst.report runs=runs logger=wandb dashboard=true
 """
 
+from itertools import accumulate
 from typing import Any
 
 from rst._cli import run
@@ -20,17 +22,21 @@ _MAX_ROWS, _MAX_NOTES = 40, 20
 def job(values: dict[str, Any]) -> str:
     # Imported here so that --help and a mistyped key answer without loading matplotlib.
     from rst.results import study
-    from rst.results.output import files, markup, tracking
+    from rst.results.output import dashboard, files, markup, tracking
 
     config = validate(ReportConfig, values)
     if config.dashboard:
-        tracking.check_dashboard_possible(config.logger.mode)
-    results = study.read_study(config.runs, config.x, baseline=config.baseline, paper=config.paper)
+        dashboard.check_dashboard_possible(config.logger.mode)
+    choices = config.model_dump(include={"x", "where", "baseline", "paper", "names", "data_name"})
+    results = study.read_study(config.runs, **choices)
     out = config.out or config.runs / "report"
     page = files.write_files(results, out)
-    tables = [table for part in results.parts for table in part.all_tables]
-    if sum(len(table.rows) for table in tables) <= _MAX_ROWS:
-        print("\n".join(map(markup.to_text, tables)))
+    tables = results.main_tables
+    fitting = sum(rows <= _MAX_ROWS for rows in accumulate(len(table.rows) for table in tables))
+    for table in tables[:fitting]:
+        print(markup.to_text(table))
+    if tables[fitting:]:
+        print(f"Tables that only the page has: {len(tables) - fitting}.")
     for note in [*results.best_settings, *results.notes[:_MAX_NOTES]]:
         print(note)
     if results.notes[_MAX_NOTES:]:
@@ -42,7 +48,7 @@ def job(values: dict[str, Any]) -> str:
         logged = tracking.log_study(results, out, config.logger)
         print(f"W&B: {logged.url or 'not online, so nothing was uploaded'}")
         if config.dashboard:
-            print(f"Dashboard: {tracking.save_dashboard(results, logged)}")
+            print(f"Dashboard: {dashboard.save_dashboard(results, logged)}")
     return str(page)
 
 

@@ -3,20 +3,21 @@
 Given the study's folder of runs, it first copies each finished run's report into results/study.
 """
 
-import json
 import re
 import shutil
 import sys
-import tempfile
 from functools import cache
 from pathlib import Path
-from typing import Any
+
+import pandas as pd
 
 from rst.results.charts.drawing import render
-from rst.results.output.markup import to_markdown
-from rst.results.statistics import Estimate
+from rst.results.conditions import Conditions
+from rst.results.output import markup
+from rst.results.pairs import with_standard_training
+from rst.results.scores import averaged
 from rst.results.study import Study, read_study
-from rst.results.tables.table import ResultTable
+from rst.results.tables.table import ResultTable, with_interval
 
 ROOT = Path(__file__).parents[1]
 REPORTS, PAGE = ROOT / "results/study", ROOT / "docs/results.md"
@@ -37,42 +38,37 @@ def study(name: str) -> Study:
 
 def rows_of(table: ResultTable) -> str:
     """The table without its title and caption, since the page has its own."""
-    return to_markdown(table).split("\n\n")[1]
+    return markup.filled("tables.md", tables=[table]).split("\n\n")[1]
 
 
 def costs_of_robustness() -> ResultTable:
     """How much standard accuracy adversarial training loses, and how that loss changes with labels and radius."""
-    reports: list[dict[str, Any]] = [json.loads(file.read_bytes()) for file in REPORTS.glob("linf/*/report.json")]
-
-    def accuracies(objective: str, labels: int, levels: int) -> dict[int, float]:
-        return {
-            report["seed"]: 100 * report["standard_accuracy_all"]
-            for report in reports
-            if (report["settings"]["objective.name"], report["pool"], report["labelled"]) == (objective, 0, labels)
-            and round(255 * report["threat"]["epsilon"]) == levels
-        }
-
-    def minus(first: dict[int, float], second: dict[int, float]) -> dict[int, float]:
-        return {seed: first[seed] - second[seed] for seed in sorted(first.keys() & second.keys())}
-
-    settings = ((500, 2), (1250, 2), (5000, 2), (5000, 1), (5000, 8))
-    cost = {each: minus(accuracies("standard", *each), accuracies("madry", *each)) for each in settings}
-    lines = {f"{labels:,} labels, ε = {levels}/255": values for (labels, levels), values in cost.items()}
-    lines["how much more at ε = 8/255 than at 1/255"] = minus(cost[5000, 8], cost[5000, 1])
-    lines["how much more with 500 labels than with 5,000"] = minus(cost[500, 2], cost[5000, 2])
-    rows = []
-    for name, values in lines.items():
-        estimate = Estimate.of(values.values())
-        interval = "[{:+.2f}, {:+.2f}]".format(*estimate.interval) if estimate.interval else ""
-        rows.append([name, str(estimate.seeds), f"{estimate.mean:+.2f} {interval}"])
-    return ResultTable("", "", ["Cost of adversarial training", "Paired seeds", "Standard"], rows)
+    linf = study("linf")
+    pairs = with_standard_training(linf.parts[0].panel, Conditions("baseline", "objective=standard", linf.runs))
+    costs = {
+        (each.group.labelled, each.group.threat.radius, each.seed): -each.difference
+        for each in pairs.itertuples()
+        if each.measure.is_clean and each.group.settings["objective.name"] == "madry" and not each.group.uses_pool
+    }
+    cost = pd.Series(costs).sort_index()
+    settings = ((500, "2/255"), (1250, "2/255"), (5000, "2/255"), (5000, "1/255"), (5000, "8/255"))
+    lines = {f"{labels:,} labels, ε = {radius}": cost[labels, radius] for labels, radius in settings}
+    lines["how much more at ε = 8/255 than at 1/255"] = cost[5000, "8/255"] - cost[5000, "1/255"]
+    lines["how much more with 500 labels than with 5,000"] = cost[500, "2/255"] - cost[5000, "2/255"]
+    means = averaged(pd.concat(lines, names=["line", "seed"]).reset_index(name="cost"), ["line"], "cost")
+    cells = {
+        "Cost of adversarial training": list(means.line),
+        "Paired seeds": list(map(str, means.seeds)),
+        "Standard": list(map(with_interval, means.itertuples())),
+    }
+    return ResultTable("", "", cells)
 
 
 def filled(page: str) -> str:
     """The page, with each table put between its pair of comments: <!-- NAME --> and <!-- end -->."""
     tables = {"costs": costs_of_robustness()}
     for name in ("linf", "spatial"):
-        tables |= {each.name: each.table for each in study(name).paper_tables if each.labelled == TABLES_AT}
+        tables |= {each.name: each.table for each in study(name).parts[0].paper_tables if each.labelled == TABLES_AT}
     for name in ("linf", "longer", "spatial"):
         tables |= {f"gains_{name}": part.baseline_table for part in study(name).parts if part.baseline_table}
     return re.sub(
@@ -85,12 +81,9 @@ def filled(page: str) -> str:
 
 def draw_figures() -> None:
     """Only ε = 2/255 has several numbers of labels, and the other radii would crowd the figures."""
-    with tempfile.TemporaryDirectory() as folder:
-        for run in REPORTS.glob("linf/*-linf2-*"):
-            shutil.copytree(run, Path(folder, run.name))
-        for chart in read_study(Path(folder), baseline="pool=none", paper=True).charts:
-            if chart.name in ("figure_1a", "figure_1b"):
-                (ROOT / "docs/figures" / f"{chart.name}.png").write_bytes(render(chart)["png"])
+    for chart in read_study(REPORTS / "linf", where="threat.epsilon=2/255", baseline="pool=none", paper=True).charts:
+        if chart.name in ("figure_1a", "figure_1b"):
+            (ROOT / "docs/figures" / f"{chart.name}.png").write_bytes(render(chart)["png"])
 
 
 def main() -> None:

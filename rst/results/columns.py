@@ -1,134 +1,106 @@
-"""The columns of accuracies in a panel's table: one for each way in which its models were measured."""
+"""The columns of accuracies in a table: which measures share one, and what heads it."""
 
-from collections import Counter
-from dataclasses import dataclass, field, replace
-from typing import get_args
+from dataclasses import dataclass, replace
+from typing import Any, get_args
 
-from rst.results.groups import Group
-from rst.results.measures import Kind, Measure, confidence_of
-from rst.results.panels import Panel
-from rst.results.settings import in_order, partition, shown
-from rst.results.statistics import Estimate
+import pandas as pd
+
+from rst.results.measures import Kind, Measure
+from rst.results.names import heading, lower_first, numbered
+from rst.results.settings import in_order, partition
 
 # From the weakest to the strongest. Any other suite follows these.
-_SUITES = ("pgd", "grid", "fast", "apgd", "autoattack")
+_SUITES = ("pgd", "grid", "fast", "fast_and_pgd", "apgd", "autoattack")
 
 
 @dataclass(eq=False)
 class Column:
     measure: Measure
     """If it has no threat although its kind needs one, each row is measured at the threat that it was trained for."""
+    name: str = ""
+    """The attack's name with whatever tells it from the other columns, as the CSV files have it."""
     heading: str = ""
-    measures: dict[Group, Measure] = field(default_factory=dict)
+    """The same for readers, or `Robust`."""
 
     @property
-    def kind(self) -> Kind:
-        return self.measure.kind
-
-    @property
-    def kept(self) -> dict[Group, Estimate]:
-        return {group: group.kept[measure] for group, measure in self.measures.items() if measure in group.kept}
-
-    @property
-    def last(self) -> dict[Group, Estimate]:
-        return {group: group.last[measure] for group, measure in self.measures.items() if measure in group.last}
-
-    def axis_label(self, *, short: bool = False) -> str:
-        """The word `accuracy` is left out where room is short, or where it would follow a comma or a bracket."""
-        return f"{self.heading} (%)" if short or {",", "("} & set(self.heading) else f"{self.heading} accuracy (%)"
-
-    @property
-    def explanation(self) -> str:
-        return explain(self.measure)
-
-    def from_trainings(self) -> int:
-        """How many of its groups were measured in this way by `rst.train` itself."""
-        scores = ((group.first.kept.get(measure)) for group, measure in self.measures.items())
-        return sum(score is not None and score.record.is_training for score in scores)
-
-
-def explain(measure: Measure) -> str:
-    """What an accuracy of this measure means, for a caption."""
-    images = f"{measure.images:,} test images"
-    threat = measure.threat.label if measure.threat else "the threat that each model was trained for"
-    if measure.kind == "standard":
-        if measure.suite:
-            return f"the smoothed classifier's clean accuracy on {images}, where an abstention is an error"
-        return f"clean accuracy on {'a draw of' if measure.details else 'all'} {images}"
-    if measure.kind == "certified":
-        return (
-            f"the fraction of {images} on which the classifier, smoothed with σ = {shown(measure.detail('sigma'))}, is "
-            f"proved right within {threat}, with {confidence_of(measure)} for each; not the result of an attack"
-        )
-    if measure.kind == "corruptions":
-        missing = measure.detail("missing")
-        less = f" without {missing}, so not the benchmark's score" if missing else ""
-        return f"mean accuracy over the common corruptions{less}; no attack is made"
-    if measure.kind == "union":
-        return f"the fraction of {images} that survive each of {measure.detail('attacks')}"
-    return f"accuracy on {images} under attack within {threat}"
+    def axis_label(self) -> str:
+        """The word `accuracy` is left out where it would follow a comma or a bracket."""
+        return f"{self.heading} (%)" if {",", "("} & set(self.heading) else f"{self.heading} accuracy (%)"
 
 
 def explanations(columns: list[Column]) -> str:
-    """A sentence for each set of columns that were measured on the same images within the same threat."""
-    parts = partition(columns, lambda column: column.explanation)
-    return " ".join(f"{' / '.join(column.heading for column in part)}: {part[0].explanation}." for part in parts)
+    """A sentence on each column, for a caption."""
+    return " ".join(f"{column.heading}: {column.measure.explanation}." for column in columns)
 
 
-def columns_of(panel: Panel) -> list[Column]:
-    """In a panel with several threats, the groups' results at their own threats share a column."""
-    measured = [(group, measure) for group in panel.groups for measure in {**group.kept, **group.last}]
-    own = [(group, measure) for group, measure in measured if _is_own(panel, group, measure)]
-    columns = {measure: Column(measure) for group, measure in measured if not _is_own(panel, group, measure)}
+def assign_columns(scores: pd.DataFrame) -> tuple[pd.DataFrame, list[Column]]:
+    """The scores with the `column` of each, and the columns in their order.
+
+    Measures share a column if they differ only in the number of images, or in being at each row's own threat.
+    """
+    threats = {group.threat for group in scores.group} - {None}
+    measured = scores[["group", "measure"]].drop_duplicates()
     # A model that was trained for the threat at which others were also evaluated belongs in that column too.
-    for group, measure in measured:
-        if measure in columns:
-            columns[measure].measures[group] = measure
-    for part in partition(own, lambda pair: replace(pair[1], threat=None).without("step_size")):
+    is_own = [len(threats) > 1 and measure.threat == group.threat for group, measure in measured.to_numpy()]
+    own = measured[is_own].assign(key=[replace(measure, threat=None) for measure in measured.measure[is_own]])
+    shared = measured[measured.measure.isin(measured.measure[[not each for each in is_own]])]
+    keyed = pd.concat([shared.assign(key=shared.measure), own], ignore_index=True).drop_duplicates()
+    parts = []
+    for _, alike in keyed.groupby(keyed.key.map(_loosened), sort=False):
         # A step that grows with the radius is one attack, but two steps at one radius are two.
-        step_follows_radius = len({measure for _, measure in part}) == len({measure.threat for _, measure in part})
-        for group, measure in part:
-            key = replace(measure.without("step_size") if step_follows_radius else measure, threat=None)
-            columns.setdefault(key, Column(key)).measures[group] = measure
-    ordered = sorted(columns.values(), key=lambda column: _position(panel, column.measure))
-    _add_headings(ordered)
-    return ordered
+        steps = {(measure.threat, measure.detail("step_size")) for measure in alike.measure}
+        is_one = alike.group.is_unique and len(steps) == len({threat for threat, _ in steps})
+        for part in [alike] if is_one else [part for _, part in alike.groupby("key", sort=False)]:
+            widest = max(part.key, key=lambda measure: measure.images)
+            parts.append(
+                part.assign(column=Column(widest.without("step_size") if len(steps) > 1 and is_one else widest))
+            )
+    placed = pd.concat(parts)[["group", "measure", "column"]]
+    columns = sorted(placed.column.unique(), key=lambda column: _position(column.measure, threats))
+    _add_names(columns)
+    return scores.merge(placed, on=["group", "measure"]), _add_headings(columns)
 
 
-def _is_own(panel: Panel, group: Group, measure: Measure) -> bool:
-    return len(panel.threats) > 1 and measure.threat is not None and measure.threat == group.threat
+def _loosened(measure: Measure) -> Measure:
+    return replace(measure.without("seed" if measure.is_clean else "step_size"), images=0)
 
 
-def _position(panel: Panel, measure: Measure) -> tuple[object, ...]:
-    threat = () if measure.threat is None or panel.threats == [measure.threat] else measure.threat
+def _position(measure: Measure, threats: set[Any]) -> tuple[object, ...]:
+    threat = () if measure.threat is None or threats == {measure.threat} else (measure.threat,)
     strength = _SUITES.index(measure.suite) if measure.suite in _SUITES else len(_SUITES) * bool(measure.suite)
     details = [(name, in_order(value)) for name, value in measure.details if name != "parts"]
     return get_args(Kind).index(measure.kind), threat, strength, in_order(measure.name), -measure.images, details
 
 
-def _add_headings(columns: list[Column]) -> None:
+def _add_names(columns: list[Column]) -> None:
     """The attack's name, then the threat if there are several, then whatever else tells two columns apart."""
-    threatened = {column for column in columns if column.kind in ("attacked", "certified")}
-    several = len({column.measure.threat for column in threatened}) > 1
+    threats = {column: column.measure.threat for column in columns if column.measure.kind in ("attacked", "certified")}
     for column in columns:
-        threat = column.measure.threat
-        where = f", {threat.label if threat else 'own threat'}" if several and column in threatened else ""
-        column.heading = column.measure.name + where
-    for twins in partition(columns, lambda column: column.heading):
+        column.name = column.measure.name
+        if column in threats and len(set(threats.values())) > 1:
+            column.name += f", {threat.label if (threat := threats[column]) else 'own threat'}"
+    for twins in partition(columns, lambda column: column.name):
         facts = [_facts(column.measure) for column in twins]
-        names = {name for each in facts for name in each}
-        values = {name: {each.get(name) for each in facts} for name in names}
-        for column, each in zip(twins, facts, strict=True):
-            telling = [text for name, text in each.items() if len(values[name]) > 1]
-            column.heading += f" ({', '.join(telling)})" if telling else ""
-    uses: Counter[str] = Counter()
-    for column in columns:
-        uses[column.heading] += 1
-        column.heading += f" no. {uses[column.heading]}" if uses[column.heading] > 1 else ""
+        for column, own in zip(twins, facts, strict=True):
+            telling = [fact for fact in own if any(fact not in others for others in facts)]
+            column.name += f" ({', '.join(telling)})" if telling else ""
+    for column, name in zip(columns, numbered(column.name for column in columns), strict=True):
+        column.name = column.heading = name
 
 
-def _facts(measure: Measure) -> dict[str, str]:
+def _facts(measure: Measure) -> list[str]:
     # A union's parts are too long for a heading; the caption has them.
     details = () if measure.kind == "union" else measure.details
-    facts = {name: f"{name}={shown(value)}" for name, value in details}
-    return {"images": f"{measure.images:,} images", **facts}
+    return [f"{measure.images:,} images", *(f"{lower_first(heading(name))}={value}" for name, value in details)]
+
+
+def _add_headings(columns: list[Column]) -> list[Column]:
+    """The only attack is headed `Robust`. PGD's own count within it is no further attack, and follows it."""
+    attacks = [column for column in columns if column.measure.kind == "attacked"]
+    if [column.measure.suite for column in attacks] == ["pgd", "fast_and_pgd"]:
+        at = columns.index(attacks[0])
+        columns[at : at + 2] = attacks[::-1]
+        attacks.pop(0).heading = "PGD alone"
+    if len(attacks) == 1:
+        attacks[0].heading = "Robust"
+    return columns

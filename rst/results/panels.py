@@ -1,211 +1,190 @@
 """A *panel* is the groups that stand in one table: they share data, kind of threat and budget."""
 
 from collections import Counter
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import cached_property
 
-from rst.config import Data
-from rst.results import varying
+import pandas as pd
+
+from rst.config._identity import recorded
+from rst.results.columns import Column, assign_columns
 from rst.results.groups import Group
-from rst.results.measures import ThreatLabel
-from rst.results.settings import in_order, listed, partition, shown, told_apart
+from rst.results.names import heading, listed, lower_first
+from rst.results.scores import averaged
+from rst.results.settings import differing, in_order, partition, shown
+from rst.results.variation import AUTOMATIC, BLOCK, settings_frame, telling, varying
+
+_MAX_KEYS_IN_A_NAME = 2
+# On an axis of labels a line may join runs of other lengths, since fewer labels are learnt in fewer steps.
+_LENGTHS = ("schedule.epochs", "schedule.epoch_size")
 
 
-@dataclass(frozen=True, eq=False)
 class Panel:
-    title: str
-    methods: dict[str, list[Group]]
-    """The groups of each method, by the method's name."""
+    """One table's groups, with their part of the frame of scores.
 
-    @cached_property
-    def method_of(self) -> dict[Group, str]:
-        return {group: method for method, groups in self.methods.items() for group in groups}
+    Attributes:
+        title: What readers see.
+        key: What the CSV files have in its place.
+        suffix: The end of its files' names, where a report has several panels.
+        rows: The groups in the table's order: block by block, and within a block by method and then by setting.
+        groups: The same, less the teachers.
+        methods: The groups of each method, by its name.
+        settings: The `settings_frame` of the rows.
+        told_by: The keys that tell rows of one name and block apart.
+        scores: Their scores, with the `column` of each.
+        means: The scores' statistics over seeds.
+        kept: The means of the models that the runs kept, less the teachers.
+    """
+
+    def __init__(self, groups: list[Group], scores: pd.DataFrame, title: str, key: str, suffix: str = "") -> None:
+        """`groups` are in the order of their methods."""
+        self.title, self.key, self.suffix = title, key, suffix
+        self.settings = settings_frame(groups)
+        namesakes = [part for part in partition(groups, lambda group: group.name) if len(part) > 1]
+        self.told_by = list(dict.fromkeys(key for part in namesakes for key in telling(self.settings.loc[part])))
+        rank = {method: at for at, method in enumerate(dict.fromkeys(group.method for group in groups))}
+
+        def position(group: Group) -> tuple[object, ...]:
+            values = [in_order(group.values.get(key)) for key in self.told_by]
+            return group.block, rank[group.method], in_order(group.name), values
+
+        self.rows = sorted(groups, key=position)
+        self.groups = [group for group in self.rows if not group.is_teacher]
+        in_rank = sorted(self.groups, key=lambda group: rank[group.method])
+        self.methods = {part[0].method: part for part in partition(in_rank, lambda group: group.method)}
+        self.scores, self.columns = assign_columns(pd.DataFrame({"group": self.rows}).merge(scores, on="group"))
+        self.means = averaged(self.scores, ["group", "column", "is_last", "measure"])
+        self.kept = self.means[~self.means.is_last & self.means.group.isin(self.groups)]
+        self.threats = sorted({group.threat for group in groups if group.threat})
+        self.is_of_trainings = not groups[0].other_test_set
 
     @cached_property
     def varied(self) -> dict[str, list[str]]:
-        """For each method, the keys that tell its groups apart."""
-        return {method: varying.varied_keys(groups) for method, groups in self.methods.items()}
-
-    @cached_property
-    def between_methods(self) -> list[str]:
-        """The keys that no method varies, but on which the methods disagree."""
-        return varying.keys_between(list(self.method_of), self.all_varied)
+        """For each method, the keys that it varies."""
+        return {method: varying(self.settings.loc[groups]) for method, groups in self.methods.items()}
 
     @cached_property
     def all_varied(self) -> list[str]:
         return list(dict.fromkeys(key for keys in self.varied.values() for key in keys))
 
     @cached_property
-    def columns(self) -> list[str]:
-        """The settings that the table shows."""
-        few = self.between_methods if len(self.between_methods) <= 2 else []
-        return varying.columns_for(list(self.methods.values()), [*self.all_varied, *few])
+    def between_methods(self) -> list[str]:
+        """The keys that no method varies but on which the methods disagree, less those that other things stand for."""
+        named = ("objective.name", "objective._target_", "pool.role", "threat.", "data.subsample", "code.")
+        keys = [key for key in varying(self.settings.loc[self.groups]) if key not in self.all_varied]
+        return [key for key in keys if not key.startswith(named) and self.varies(key)]
+
+    def varies(self, key: str) -> bool:
+        """Whether one of the groups' `values` has several among those that it applies to."""
+        return len({shown(values[key]) for group in self.groups if key in (values := group.values)}) > 1
 
     @cached_property
-    def groups(self) -> list[Group]:
-        """In the table's order: block by block, and within a block by method and then by setting."""
-        rank = {method: at for at, method in enumerate(self.methods)}
-
-        def position(group: Group) -> tuple[object, ...]:
-            settings = (in_order(varying.raw(group, key)) for key in self.columns)
-            return block_of(group), rank[self.method_of[group]], *settings
-
-        return sorted(self.method_of, key=position)
+    def robust(self) -> list[Column]:
+        """The columns other than standard accuracy. The attack that most trainings ended with comes first."""
+        kept = self.scores[~self.scores.is_last & self.scores.group.isin(self.groups)]
+        of_trainings = Counter(kept.column[kept.has_outcomes & kept.run.map(lambda run: run.is_training)])
+        of_all = Counter(kept.column)
+        columns = [column for column in self.columns if column.measure.kind != "standard" and of_all[column]]
+        return sorted(columns, key=lambda each: (each.measure.kind != "attacked", -of_trainings[each], -of_all[each]))
 
     @cached_property
-    def sweeps(self) -> set[str]:
-        """The names of the sweeps that made its runs."""
-        records = (record for group in self.groups for model in group.models for record in model.records)
-        return {record.report.sweep for record in records if record.report.sweep}
+    def ranked(self) -> list[Group]:
+        """From the most robust group to the least."""
+        robust = self.kept[self.kept.column.isin(self.robust[:1])].sort_values("mean", ascending=False, kind="stable")
+        return list(dict.fromkeys([*robust.group, *self.groups]))
+
+    def by_column(self, means: pd.DataFrame) -> pd.DataFrame:
+        """The means in the order of their columns."""
+        return pd.DataFrame({"column": self.columns}).merge(means)
+
+    def lines(self, x: str) -> dict[Group, int]:
+        """For each row, a number that it shares with those of its method that differ from it in `x` alone."""
+        section = x.partition(".")[0]
+        free = [key for key in self.settings if key in (x, section) or key.startswith(f"{x}.")]
+        free += ["pool.digest"] if section in ("data", "pool") else []
+        if x == "data.subsample":
+            free += [key for key in self.settings if key.endswith(_LENGTHS) and key not in self.told_by]
+        fixed, numbers = self.settings.drop(columns=free, errors="ignore").fillna(""), dict[object, int]()
+        return {group: numbers.setdefault((group.method, *rest), len(numbers)) for group, *rest in fixed.itertuples()}
+
+    def variants(self, *known: str) -> dict[Group, str]:
+        """What tells each row from its method's others besides the `known` keys, such as `500 labels, β = 6`."""
+        sections = {key.partition(".")[0] for key in known}
+        block = [key for key in BLOCK[::-1] if key not in {*known, *sections} and self.varies(key)]
+        # Along the width of a network, its name changes too.
+        settings = self.settings.drop(columns="model", errors="ignore") if "model" in sections else self.settings
+        texts = {}
+        for method in partition(self.rows, lambda group: group.method):
+            own = settings.loc[method]
+            keys = telling(own, [*BLOCK, *(key for key in known if key in own)]) if method[1:] else []
+            # Of many keys, each group names only those in which it is not as most of the method's are.
+            usual = own[keys].fillna("").mode().iloc[0] if len(keys) > _MAX_KEYS_IN_A_NAME else {}
+            for group in method:
+                unusual = [key for key in keys if own.at[group, key] not in (AUTOMATIC, usual.get(key))]
+                texts[group] = ", ".join(_described(group, key) for key in [*block, *unusual] if key in group.values)
+        return texts
 
     @cached_property
-    def threats(self) -> list[ThreatLabel]:
-        return sorted({group.threat for group in self.method_of if group.threat})
+    def full_names(self) -> dict[Group, str]:
+        return {group: with_variant(group, variant) for group, variant in self.variants().items()}
 
     @cached_property
-    def block_keys(self) -> list[str]:
-        """The keys of the threat and of the number of labels, if they vary."""
-        labels = ["data.subsample"] if varying.varies(self.groups, "data.subsample") else []
-        return labels + (["threat.epsilon"] if len(self.threats) > 1 else [])
+    def names_in_block(self) -> dict[Group, str]:
+        """Each row's name among those with the same threat and number of labels."""
+        return {group: with_variant(group, variant) for group, variant in self.variants(*BLOCK).items()}
 
-    @property
-    def is_of_trainings(self) -> bool:
-        """False for evaluations that could not be joined to a training's own results."""
-        return not next(iter(self.method_of)).first.other_test_set
+    @cached_property
+    def spellings(self) -> dict[Group, str]:
+        """Each group's method as the command line spells it, such as `pgd_at (objective.beta=1)`, for scripts."""
+        spelt = {group: group.method for group in self.rows}
+        for alike in partition((group for group in self.groups if group.origin), lambda group: group.experiment):
+            recipes = {group: self.recipe(group) for group in alike}
+            keys = differing(*recipes.values())
+            for group, recipe in recipes.items():
+                words = ", ".join(f"{key}={shown(recorded(recipe, key))}" for key in keys)
+                spelt[group] = f"{group.experiment} ({words})" if keys else group.experiment
+        return spelt
 
-    def row_name(self, group: Group) -> str:
-        """The method's name, with the detail that holds for this group, as in `PGD-AT, half clean`."""
-        method = self.method_of[group]
-        return method if method.startswith(group.name) else group.name + method.removeprefix(_family(group))
+    def recipe(self, group: Group) -> dict[str, object]:
+        """The group's settings, less the threat, the number of labels, the data's digest and what rst chose."""
+        chosen = [key for key in group.automatic if key in self.settings and self.settings.at[group, key] == AUTOMATIC]
+        free = {"data.subsample", "data.digest", *chosen}
+        return {key: value for key, value in group.settings.items() if not (key in free or key.startswith("threat."))}
 
-    def full_name(self, group: Group) -> str:
-        return ", ".join(filter(None, (self.method_of[group], self.variant(group))))
+    def lacking(self, groups: Iterable[Group], among: Iterable[Group], what: str) -> list[str]:
+        """A clause that says that those of the `groups` which are not `among` the others have no `what`, or none."""
+        found = set(among)
+        names = list(dict.fromkeys(self.full_names[group] for group in groups if group not in found))
+        return [f"{listed(names, separator='; ')} {'have' if names[1:] else 'has'} no {what}"] if names else []
 
-    def name_in_block(self, group: Group) -> str:
-        """Its name among the groups with the same threat and number of labels."""
-        keys = (key for key in self.varied[self.method_of[group]] if not key.startswith(("threat.", "data.subsample")))
-        return ", ".join(filter(None, (self.method_of[group], varying.describe(group, keys))))
-
-    def variant(self, group: Group, without: str = "") -> str:
-        """The group's values of the settings that vary, such as `β = 6`, leaving one key out."""
-        section = without.partition(".")[0]
-        keys = [key for key in (*self.block_keys, *self.all_varied) if key != without]
-        # A threat is described as a whole, and so is the network where that is what is left out.
-        whole = f"{section}." if section == "threat" or without == "model" else None
-        keys = [key for key in keys if not (whole and key.startswith(whole))]
-        return varying.describe(group, keys, whole_network=section != "model")
-
-
-def block_of(group: Group) -> tuple[object, ...]:
-    """A block is the rows of a table that compete with each other: they have the same threat and labels."""
-    return group.threat or (), -group["data.subsample"]
-
-
-def arrange(groups: list[Group], x: str | None = None) -> list[Panel]:
-    """Sort the groups into panels. Groups that differ in `x`, the key on the user's axis, still share one."""
-    parts = partition(groups, lambda group: _panel_key(group, x))
-    named = [(_title(part), {"data.digest": _data(part[0])[1]}) for part in parts]
-    panels = [Panel(title, _methods(part)) for title, part in zip(told_apart(named), parts, strict=True)]
-    return sorted(panels, key=lambda panel: (not panel.is_of_trainings, panel.title))
-
-
-def _data(group: Group) -> tuple[str, str]:
-    """The name and digest of the data that the group was tested on."""
-    record = group.first.records[0]
-    return shown(record.settings.get("data.name", "unknown data")), shown(record.settings.get("data.digest"))
-
-
-def _panel_key(group: Group, x: str | None) -> Hashable:
-    if not (group.training and group.origin and group.threat):
-        return _data(group)
-    across_data = x in [f"data.{key}" for key in Data.READING_KEYS]
-    return (
-        None if across_data else (shown(group["data.name"]), shown(group["data.digest"])),
-        None if x in ("threat", "threat.name") else group.threat.kind,
-        None if x == "budget" else group.origin.budget,
-        group.first.other_test_set,
-    )
+    def gaps(self) -> list[str]:
+        """Notes on what each method lacks of the seeds, threats and numbers of labels that the other methods have."""
+        blocks = {part[0].block: part for part in partition(self.groups, lambda group: group.block)}
+        seeds = {block: {seed for group in part for seed in group.seeds} for block, part in blocks.items()}
+        notes, variants, keys = [], self.variants(), [key for key in BLOCK[::-1] if self.varies(key)]
+        for method, groups in self.methods.items() if self.is_of_trainings else ():
+            holes = [
+                f"seed={','.join(map(str, sorted(lacking)))}{' at ' if variants[group] else ''}{variants[group]}"
+                for group in groups
+                if (lacking := seeds[group.block] - group.seeds)
+            ]
+            covered = {group.block for group in groups}
+            # With all labels in use, no images are left to hold out as a pool.
+            needs_spare_images = groups[0].uses_pool and groups[0].settings.get("pool.name") == "heldout"
+            holes += [
+                f"every seed at {', '.join(_described(first, key) for key in keys)}"
+                for first, *_ in blocks.values()
+                if first.block not in covered and not (needs_spare_images and first.settings["data.subsample"] == 1)
+            ]
+            notes += [f"Missing: {method} lacks {listed(holes, separator='; ')} ({self.title})."] if holes else []
+        return notes
 
 
-def _title(groups: list[Group]) -> str:
-    first = groups[0]
-    if not first.training:
-        return f"Saved models on {_data(first)[0]}"
-    facts = (
-        {shown(group["data.name"]) for group in groups},
-        {group.network for group in groups},
-        {group.threat.kind for group in groups if group.threat},
-        {f"budget {group.origin.budget}" for group in groups if group.origin},
-    )
-    title = ", ".join(values.pop() for values in facts if len(values) == 1)
-    digest = first.first.other_test_set
-    return f"{title}, tested on {_data(first)[0]} {digest[:8]}" if digest else title
+def with_variant(group: Group, variant: str) -> str:
+    return ", ".join(filter(None, (group.method, variant))) + group.mark
 
 
-def _family(group: Group) -> str:
-    """The method's name without its details."""
-    return group.name.partition(", ")[0] if group.training else group.name
-
-
-def _methods(groups: list[Group]) -> dict[str, list[Group]]:
-    """A method is an objective under one experiment. Where two would have one name, each gets a tag."""
-    groups = sorted(
-        groups, key=lambda group: (group.uses_pool, group.trains_robustly, in_order(_family(group)), block_of(group))
-    )
-    parts = partition(groups, lambda group: (_family(group), _experiment(group)) if group.training else group)
-    names = [part[0].name if len({group.name for group in part}) == 1 else _family(part[0]) for part in parts]
-    labels = names
-    for tag in (_experiment, _folder, _file, _first_run):
-        uses = Counter(labels)
-        labels = [
-            f"{name} [{tag(part[0])}]" if uses[label] > 1 and tag(part[0]) else label
-            for name, label, part in zip(names, labels, parts, strict=True)
-        ]
-    return dict(zip(labels, parts, strict=True))
-
-
-def _experiment(group: Group) -> str:
-    return group.origin.experiment if group.origin else ""
-
-
-def _folder(group: Group) -> str:
-    return group.file.parent.name
-
-
-def _file(group: Group) -> str:
-    return str(group.file) if group.file.name else ""
-
-
-def _first_run(group: Group) -> str:
-    return group.first.records[0].place
-
-
-def gaps(panel: Panel) -> list[str]:
-    """What each method lacks of the seeds, threats and numbers of labels that the panel's other methods have."""
-    if not panel.is_of_trainings:
-        return []
-    blocks = partition(panel.groups, block_of)
-    seeds = {block_of(block[0]): {seed for group in block for seed in group.by_seed} for block in blocks}
-    notes = []
-    for method, groups in panel.methods.items():
-        holes = [
-            f"seed={','.join(map(str, sorted(lacking)))}{_at(panel.variant(group))}"
-            for group in groups
-            if (lacking := seeds[block_of(group)] - group.by_seed.keys())
-        ]
-        covered = set(map(block_of, groups))
-        # With all labels in use, no images are left to hold out as a pool.
-        needs_spare_images = groups[0].uses_pool and groups[0]["pool.name"] == "heldout"
-        holes += [
-            f"every seed at {varying.describe(first, panel.block_keys)}"
-            for first, *_ in blocks
-            if block_of(first) not in covered and not (needs_spare_images and first["data.subsample"] == 1)
-        ]
-        if holes:
-            notes.append(f"Missing: {method} lacks {listed(holes, separator='; ')} ({panel.title}).")
-    return notes
-
-
-def _at(variant: str) -> str:
-    return f" at {variant}" if variant else ""
+def _described(group: Group, key: str) -> str:
+    if key == "data.subsample":
+        return f"{group.cell(key)} labels"
+    return group.cell(key) if key in ("threat", "model") else f"{lower_first(heading(key))} = {group.cell(key)}"

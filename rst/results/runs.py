@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
@@ -13,9 +13,10 @@ from rst._runtime.storage import read_json
 from rst._runtime.sweep_log import SWEEPS_FOLDER
 from rst._runtime.validation import ValidationScore, validation_score
 from rst.config._schema import flatten
+from rst.config._upgrade import upgrade
 from rst.errors import RstError
 from rst.results.progress import read_progress
-from rst.results.settings import Settings, hashable, plain
+from rst.results.settings import Settings, hashable
 
 MAX_RUNS = 10_000
 Accuracy = Annotated[float, Field(ge=0, le=1)]
@@ -49,33 +50,43 @@ class _TypedSettings(BaseModel):
     epsilon: float | None = Field(None, alias="threat.epsilon", strict=True)
     max_angle: float | None = Field(None, alias="threat.max_angle", strict=True)
     max_shift: float | None = Field(None, alias="threat.max_shift", strict=True)
-    fraction: float = Field(0, alias="selection.fraction", strict=True)
     threat: str = Field("", alias="threat.name")
     objective: str = Field("", alias="objective.name")
     beta: float = Field(0, alias="objective.beta", strict=True)
+    version: int = Field(1, alias="version.evaluation", strict=True)
 
 
 class Accuracies(BaseModel):
+    """What one evaluation found of one set of weights."""
+
     standard_accuracy: Accuracy | None
     """None where there were no clean images, as under `evaluation=corruptions`."""
-    robust_accuracy: Accuracy
+    robust_accuracy: Accuracy | None
     standard_accuracy_all: Accuracy | None = None
+    pgd_robust_accuracy: Accuracy | None = None
+    attacked_examples: int | None = None
+    """Only for a teacher, which may be attacked on fewer images than its student."""
+
+    @property
+    def standard(self) -> float | None:
+        """On the whole test set where that was measured, since it is less noisy than on the draw."""
+        return self.standard_accuracy if self.standard_accuracy_all is None else self.standard_accuracy_all
 
 
-class _StoredSelection(BaseModel):
+class _Selection(BaseModel):
     last: Accuracies | None = None
     validation_standard_accuracy: Accuracy | None = None
     validation_robust_accuracy: Accuracy | None = None
 
 
-class CurvePoint(BaseModel):
+class _CurvePoint(BaseModel):
     accuracy: Accuracy
     examples: int | None = None
     epsilon: FiniteFloat | None = None
     scale: FiniteFloat | None = None
 
 
-class _StoredCorruptions(BaseModel):
+class _Corruptions(BaseModel):
     missing: list[str] = []
 
 
@@ -84,28 +95,33 @@ class StoredReport(Accuracies):
 
     kind: Literal["train", "evaluate"]
     measure: Literal["attacked", "certified", "corruptions"] = "attacked"
+    robust_accuracy: Accuracy
     examples: Annotated[int, Field(ge=1)]
     examples_all: int | None = None
+    left_out: int | None = None
     standard_interval: tuple[float, float] | None = None
     robust_interval: tuple[float, float] | None = None
-    teacher_accuracy: float | None = None
+    teacher_accuracy: Accuracy | None = None
+    teacher: Accuracies | None = None
     images_per_second: float | None = None
     threat: dict[str, Any]
     attack: dict[str, Any]
     settings: dict[str, Any] = {}
+    automatic: set[str] = set()
     sweep: str | None = None
     hardware: str = ""
     outside_data: str | None = None
     warnings: list[str] = []
+    leaks: list[str] = []
     checkpoint: _WeightsFile | None = None
     test_digest: str | None = None
     method: str | None = None
     network: str | None = None
     code: dict[str, str] = {}
     guard: dict[str, Any] | None = None
-    selection: _StoredSelection | None = None
-    curve: list[CurvePoint] = []
-    corruptions: _StoredCorruptions | None = None
+    selection: _Selection | None = None
+    curve: list[_CurvePoint] = []
+    corruptions: _Corruptions | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,18 +135,14 @@ class RunRecord:
     settings: Settings  # less the seed
 
     @property
-    def name(self) -> str:
-        return self.place.rpartition("/")[2]
-
-    @property
     def is_training(self) -> bool:
         return self.report.kind == "train"
 
     @property
-    def accuracies(self) -> tuple[float | None, float]:
-        return standard_of(self.report), self.report.robust_accuracy
+    def is_of_last_epoch(self) -> bool:
+        return self.origin is not None and self.origin.weights == "last"
 
-    @cached_property
+    @property
     def validation(self) -> ValidationScore | None:
         if not (self.is_training and self.origin and self.report.selection):
             return None
@@ -139,42 +151,47 @@ class RunRecord:
 
     @property
     def identity(self) -> Hashable:
-        if self.report.checkpoint and self.report.kind == "evaluate":
+        if self.report.checkpoint and not self.is_training:
             return self.report.checkpoint.digest, hashable(self.settings)
-        return (self.origin.identity, plain(self.report.code)) if self.origin else self.place
+        if not self.origin:
+            return self.place
+        # Two releases could give one digest to runs whose evaluations have different versions.
+        return self.origin.identity, hashable(self.report.code), self.settings.get("version.evaluation")
 
-
-def standard_of(accuracies: Accuracies) -> float | None:
-    """Clean accuracy on the whole test set where that was measured, since it is less noisy than on the draw."""
-    whole = accuracies.standard_accuracy_all
-    return accuracies.standard_accuracy if whole is None else whole
+    @property
+    def data_folder(self) -> str:
+        """The name of the folder or file that held the user's images, which only a training's settings.json has."""
+        with suppress(RstError, LookupError, TypeError):
+            record = upgrade(read_json(self.folder / "settings.json", newest_format=1))
+            return PurePath(record["config"]["data"]["path"]).name
+        return ""
 
 
 def find_runs(root: Path) -> tuple[list[RunRecord], list[str]]:
     """Each finished run once, and a note on each folder that was left out and each job that has no result."""
     if not root.is_dir():
         raise RstError(f"runs={root}: there is no such folder. Name the folder that holds the runs.")
-    runs: dict[Hashable, RunRecord] = {}
     notes: list[str] = []
     folders, sweeps_folders = _search(root, notes)
-    progress = read_progress(sweeps_folders, root)
+    progress, found = read_progress(sweeps_folders, root), []
     for folder in folders:
-        relative = root.resolve().name if folder == root else folder.relative_to(root).as_posix()
-        place = os.fsencode(relative).decode(errors="replace")
-        if not (folder / "report.json").exists():
-            if folder not in progress.folders:
-                notes.append(f"Unfinished: {place} has no report.json. If it has stopped, its command resumes it.")
-            continue
-        try:
-            run = _read_run(folder, place)
-        except RstError as error:
-            notes.append(f"Unreadable: {error}")
-            continue
+        place = _place(folder, root)
+        if (folder / "report.json").exists():
+            try:
+                found.append(_read_run(folder, place))
+            except RstError as error:
+                notes.append(f"Unreadable: {error}")
+        elif folder not in progress.folders:
+            notes.append(f"Unfinished: {place} has no report.json. If it has stopped, its command resumes it.")
+    runs: dict[Hashable, RunRecord] = {}
+    for run in found:
         first = runs.setdefault(run.identity, run)
         if first is not run:
-            same = first.accuracies == run.accuracies
-            what = "is a copy of" if same else "has other accuracies but the settings and seed of"
-            notes.append(f"Counted once: {place} {what} {first.place}, and is left out.")
+            ours, theirs = ((each.report.standard, each.report.robust_accuracy) for each in (run, first))
+            what = "is a copy of" if ours == theirs else "has other accuracies but the settings and seed of"
+            notes.append(f"Counted once: {run.place} {what} {first.place}, and is left out.")
+    for run in _evaluations_outside(root, found):
+        runs.setdefault(run.identity, run)
     return list(runs.values()), [*progress.sweeps, *notes, *progress.jobs]
 
 
@@ -202,20 +219,45 @@ def _search(root: Path, notes: list[str]) -> tuple[list[Path], list[Path]]:
     return runs, sweeps
 
 
+def _evaluations_outside(root: Path, runs: list[RunRecord]) -> list[RunRecord]:
+    """The evaluations of these runs that lie outside `root`.
+
+    By default `rst.evaluate` writes to `runs` in the working directory, wherever the training's folder is.
+    """
+    root, trainings = root.resolve(), {run.origin.identity for run in runs if run.origin and run.is_training}
+    places = {Path("runs").resolve(), root.parent, *(parent for parent in root.parents if parent.name == "runs")}
+    found = []
+    for file in sorted(file for place in places - {root} for file in place.glob("evaluate-*/report.json")):
+        # A damaged report does not say whose it is.
+        with suppress(RstError):
+            found.append(_read_run(file.parent, _place(file.parent, root)))
+    return [run for run in found if run.origin and run.origin.identity in trainings]
+
+
+def _place(folder: Path, root: Path) -> str:
+    if folder == root:
+        path = root.resolve().name
+    else:
+        path = Path(os.path.relpath(folder, root) if folder.anchor == root.anchor else folder).as_posix()
+    return os.fsencode(path).decode(errors="replace")
+
+
 def _read_run(folder: Path, place: str) -> RunRecord:
     path = folder / "report.json"
     content = read_json(path, newest_format=1)
     try:
-        report = StoredReport.model_validate(content)
-        settings = _settings(report)
-        _TypedSettings.model_validate(settings)
-        _TypedSettings.model_validate(report.settings)
+        # `upgrade` computes with the settings, so their types are checked first.
+        stored = StoredReport.model_validate(content)
+        _TypedSettings.model_validate(flatten({"threat": stored.threat}) | stored.settings)
+        report = StoredReport.model_validate(upgrade(content))
         origin = content if report.kind == "train" else content.get("run")
-        return RunRecord(folder, place, report, Origin.model_validate(origin) if origin else None, settings)
+        return RunRecord(folder, place, report, Origin.model_validate(origin) if origin else None, _settings(report))
     except ValidationError as error:
-        fault = error.errors()[0]
-        key = ".".join(map(str, fault["loc"]))
-        raise RstError(f"{path} is no report of rst.train or rst.evaluate ({key}: {fault['msg'].lower()}).") from None
+        first = error.errors()[0]
+        fault = f"{'.'.join(map(str, first['loc']))}: {first['msg'].lower()}"
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        fault = str(error)
+    raise RstError(f"{path} is no report of rst.train or rst.evaluate ({fault}).")
 
 
 def _settings(report: StoredReport) -> Settings:

@@ -1,67 +1,89 @@
 """Everything that a report shows, worked out from a folder of runs."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
+
+from rst.config._identity import WHEN_ABSENT
 from rst.config._schema import unknown_key
 from rst.errors import RstError
-from rst.results import varying
-from rst.results.charts.against import (
-    EVALUATION_AXES,
-    against_evaluation,
-    against_labels,
-    against_training,
-    only_number,
-)
-from rst.results.charts.chart import Chart, PanelView
-from rst.results.charts.curves import radius_charts, training_chart
-from rst.results.charts.differences import NEEDS, difference_charts, figures_swept
+from rst.results.arranging import arrange
+from rst.results.charts import against
+from rst.results.charts.chart import Chart
+from rst.results.charts.curves import radius_charts, training_charts
+from rst.results.charts.differences import FIGURES, difference_charts, points_table
 from rst.results.charts.tradeoff import tradeoff_charts
-from rst.results.groups import group_models
-from rst.results.models import add_unions, join
-from rst.results.names import slug
-from rst.results.pairs import Baseline
-from rst.results.panels import Panel, arrange, gaps
+from rst.results.conditions import Conditions, chosen_names
+from rst.results.groups import Group, group_models
+from rst.results.models import Model, join, teachers_of
+from rst.results.names import counted, listed, slug
+from rst.results.pairs import by_image, model_at, with_baseline
+from rst.results.panels import Panel
 from rst.results.published import PAPER_TABLES
 from rst.results.runs import RunRecord, find_runs
-from rst.results.settings import DEFAULTS, counted, listed, partition
-from rst.results.tables.accuracies import accuracy_tables, difference_table, run_table
-from rst.results.tables.comparisons import (
-    Choice,
-    PairedDifference,
-    baseline_table,
-    choices_by_validation,
-    paired_differences,
-)
-from rst.results.tables.paper import PaperTable, paper_tables
+from rst.results.scores import scores_of
+from rst.results.settings import partition
+from rst.results.tables.accuracies import main_tables, run_table
+from rst.results.tables.comparisons import best_by_validation, difference_table, image_table, mean_differences
+from rst.results.tables.paper import findings, findings_table, paper_tables
 from rst.results.tables.table import ResultTable
 
-MAX_PANELS = 100
 _MAX_NOTES_IN_AN_ERROR = 20
 
 
-@dataclass(frozen=True)
 class PanelReport:
-    """What the report shows of one panel."""
+    """What the report shows of one panel.
 
-    view: PanelView
-    tables: list[ResultTable]
-    paper_tables: list[PaperTable]
-    choices: list[Choice]
-    differences: list[PairedDifference]
-    baseline_table: ResultTable | None
-    charts: list[Chart]
-    further_charts: list[Chart]
-    """These are written like the others, but are of less interest for this sweep."""
+    Attributes:
+        differences: The `mean_differences` from the user's baseline, if there is one.
+        findings: Those that the paper is about, if this is a report on the paper.
+        further_charts: These are written like the others, but are of less interest for this sweep.
+    """
+
+    def __init__(self, panel: Panel, notes: list[str], x: str | None, baseline: Conditions | None, paper: bool) -> None:
+        """Adds to `notes`."""
+        self.panel, self.tables = panel, main_tables(panel)
+        self.sweeps = {run.report.sweep for group in panel.groups for run in group.runs if panel.is_of_trainings}
+        self.best, self.best_sentences = best_by_validation(panel)
+        notes += panel.gaps()
+        self.differences, self.baseline_table = pd.DataFrame(), None
+        if baseline and len(pairs := with_baseline(panel, baseline, notes)):
+            self.differences = mean_differences(panel, pairs)
+            self.baseline_table = difference_table(panel, f"Differences from {baseline.text}", self.differences)
+        self.paper_tables = paper_tables(panel) if paper or self.sweeps & PAPER_TABLES.keys() else []
+        is_on_paper = panel.is_of_trainings and (paper or self.sweeps & {*PAPER_TABLES, *FIGURES})
+        self.findings = findings(panel, baseline) if is_on_paper else pd.DataFrame()
+        self.findings_table = findings_table(panel, self.findings) if len(self.findings) else None
+        # The paper's figures are for ℓ∞ alone.
+        as_paper = bool(self.sweeps & FIGURES.keys()) or (paper and {each.kind for each in panel.threats} == {"ℓ∞"})
+        self.charts, self.further_charts = _charts(panel, notes, x, baseline, as_paper=as_paper)
 
     @property
-    def panel(self) -> Panel:
-        return self.view.panel
+    def further_tables(self) -> list[ResultTable]:
+        return [*filter(None, [self.baseline_table, self.findings_table]), *(each.table for each in self.paper_tables)]
 
-    @property
-    def all_tables(self) -> list[ResultTable]:
-        return [*self.tables, *(each.table for each in self.paper_tables), *filter(None, [self.baseline_table])]
+
+def _charts(
+    panel: Panel, notes: list[str], x: str | None, baseline: Conditions | None, *, as_paper: bool
+) -> tuple[list[Chart], list[Chart]]:
+    """The panel's main charts and its further ones. Adds to `notes`."""
+    numbers = against.numbers_among(panel.all_varied, panel.groups)
+    key = x or (numbers[0] if len(numbers) == 1 else None)
+    charts = [against.against_training(panel, key)] if key and panel.varies(key) else []
+    drawn = key if charts else None
+    for axis in dict.fromkeys([*filter(None, [x]), *against.EVALUATION_AXES]):
+        charts += against.against_evaluation(panel, axis, "_evaluated" if axis == drawn else "")
+    charts += [*tradeoff_charts(panel), *training_charts(panel, notes), *radius_charts(panel)]
+    if not panel.is_of_trainings:
+        return charts, []
+    by_labels, differences = against.against_labels(panel), difference_charts(panel, baseline, notes, as_paper=as_paper)
+    if as_paper:
+        return [*differences, *by_labels, *charts], []
+    # With the labels on the x axis, the first chart already shows what `by_labels` does.
+    return (charts, [*differences, *by_labels]) if key == against.LABELS else ([*by_labels, *charts], differences)
 
 
 @dataclass(frozen=True)
@@ -69,29 +91,24 @@ class Study:
     name: str
     runs: list[RunRecord]
     parts: list[PanelReport]
+    image_tests: list[dict[str, Any]]
+    """Of each model against the one that `baseline=` names, if that is a path."""
+    image_table: ResultTable | None
     notes: list[str]
     """What is missing, unfinished or left out."""
 
     @property
-    def paper_tables(self) -> list[PaperTable]:
-        return [table for part in self.parts for table in part.paper_tables]
+    def charts(self) -> list[Chart]:
+        return [chart for part in self.parts for chart in (*part.charts, *part.further_charts)]
 
     @property
     def best_settings(self) -> list[str]:
         """A sentence for each set of settings that validation images can tell apart."""
         return [
-            f"{part.panel.title}: {choice.sentence}" if self.parts[1:] else choice.sentence
+            f"{part.panel.title}: {sentence}" if self.parts[1:] else sentence
             for part in self.parts
-            for choice in part.choices
+            for sentence in part.best_sentences
         ]
-
-    @property
-    def views(self) -> list[PanelView]:
-        return [part.view for part in self.parts]
-
-    @property
-    def charts(self) -> list[Chart]:
-        return [chart for part in self.parts for chart in (*part.charts, *part.further_charts)]
 
     @property
     def summary(self) -> str:
@@ -100,150 +117,104 @@ class Study:
         evaluations = f", and {counted(len(self.runs) - trained, 'evaluation')}" if len(self.runs) > trained else ""
         return f"{counted(trained, 'training run')} in {counted(len(groups), 'group')} of seeds{evaluations}."
 
-    @cached_property
+    @property
     def warnings(self) -> list[str]:
-        """The runs' own warnings, each once, with the runs that gave it."""
-        pairs = [(warning, run.place) for run in self.runs for warning in run.report.warnings]
-        parts = partition(pairs, lambda pair: pair[0])
-        return [f"{part[0][0]} ({listed(place for _, place in part)})" for part in parts]
+        """The runs' own warnings and leaks, each once, with the runs that gave it."""
+        pairs = [(text, run.place) for run in self.runs for text in (*run.report.leaks, *run.report.warnings)]
+        return [f"{same[0][0]} ({listed(place for _, place in same)})" for same in partition(pairs, itemgetter(0))]
 
-    @cached_property
-    def run_table(self) -> ResultTable:
-        return run_table(self.runs)
+    @property
+    def main_tables(self) -> list[ResultTable]:
+        tables = [table for part in self.parts for table in (*part.tables, *part.further_tables)]
+        return [*tables, *filter(None, [self.image_table])]
 
     @property
     def tables(self) -> list[ResultTable]:
-        differences = [difference_table(chart) for chart in self.charts if chart.role == "difference"]
-        return [*(table for part in self.parts for table in part.all_tables), *differences, self.run_table]
+        points = [points_table(chart) for chart in self.charts if chart.role == "difference"]
+        return [*self.main_tables, *points, run_table(self.runs)]
 
 
-def read_study(root: Path, x: str | None = None, *, baseline: str | None = None, paper: bool = False) -> Study:
-    """Read the runs below a folder, and work out all tables and charts.
-
-    Args:
-        root: The folder.
-        x: The key to draw accuracy against.
-        baseline: The experiment to compare the others with, or settings such as `pool=none`.
-        paper: Whether to lay out the paper's tables and figures, as is done anyway for its ready-made sweeps.
-    """
+def read_study(
+    root: Path,
+    x: str | None = None,
+    *,
+    where: str | None = None,
+    baseline: str | None = None,
+    paper: bool = False,
+    names: str | None = None,
+    data_name: str | None = None,
+) -> Study:
+    """Read the runs below `root`, and work out all tables and charts. The other arguments are `rst.report`'s keys."""
     runs, notes = find_runs(root)
     if not runs:
-        remedy = (
-            listed(notes, _MAX_NOTES_IN_AN_ERROR, "\n") or "Name the folder that rst.train wrote to, by default runs."
-        )
-        raise RstError(f"runs={root} holds no finished run.\n{remedy}")
+        why = listed(notes, _MAX_NOTES_IN_AN_ERROR, "\n") or "Name the folder that rst.train wrote to, by default runs."
+        raise RstError(f"runs={root} holds no finished run.\n{why}")
     models, unjoined = join(runs)
-    notes += unjoined + [note for model in models for note in add_unions(model)]
-    panels = arrange(group_models(models), x)
-    if len(panels) > MAX_PANELS:
-        raise RstError(
-            f"runs={root} holds {len(panels)} combinations of data, kind of threat and budget, "
-            f"and a report draws up to {MAX_PANELS}. Name a folder inside it."
-        )
-    if x is not None:
-        _check_x(x, runs, panels)
-    chosen = None if baseline is None else Baseline(baseline)
-    if chosen:
-        chosen.check([group for panel in panels for group in panel.groups])
-    views = [PanelView(panel, suffix) for panel, suffix in zip(panels, _suffixes(panels), strict=True)]
-    parts = [_report_on(view, notes, x=x, baseline=chosen, paper=paper) for view in views]
-    study = Study(root.resolve().name, runs, parts, notes)
-    notes += _left_out(study.charts) + _not_drawn(study, x, paper=paper)
+    notes += unjoined
+    # An evaluation goes with its training, so it is the training's settings that count.
+    firsts = [model.first for model in models]
+    if where is not None:
+        chosen = Conditions("where", where, firsts)
+        models = [model for model in models if chosen.hold_for(model.first)]
+        kept = {run for model in models for run in model.runs}
+        runs = [run for run in runs if run in kept]
+    groups = _groups(models, chosen_names("names", names, firsts))
+    x = against.LABELS if x == "labels" else x
+    panels = arrange(groups, scores_of(groups, notes), x, chosen_names("data_name", data_name, firsts))
+    _check_x(x, runs, panels)
+
+    model = None if baseline is None else model_at(baseline, models)
+    tests = by_image(panels, model, notes) if model else []
+    trainings = [each.training for each in models if each.training]
+    conditions = Conditions("baseline", baseline, trainings) if baseline is not None and not model else None
+    parts = [PanelReport(panel, notes, x, conditions, paper) for panel in panels]
+    marked = f"{baseline} (leak)" if model and any(run.report.leaks for run in model.runs) else str(baseline)
+    study = Study(root.resolve().name, runs, parts, tests, image_table(marked, tests) if tests else None, notes)
+    notes[:] = dict.fromkeys(notes + _not_drawn(study, x, paper=paper))
     return study
 
 
-def _check_x(x: str, runs: list[RunRecord], panels: list[Panel]) -> None:
-    known = sorted({*varying.SUMMARIES, *DEFAULTS, *(key for run in runs for key in run.settings)} - {"seed"})
-    if x not in known:
-        varied = listed(dict.fromkeys(key for panel in panels for key in panel.all_varied))
-        problem = "Seeds are averaged." if x == "seed" else unknown_key(x, known).partition(" Run with")[0]
+def _groups(models: list[Model], names: dict[RunRecord, str]) -> list[Group]:
+    """The groups of the models and of their teachers, less the teachers that are there as standard training."""
+    groups = group_models(models, names)
+
+    def results(group: Group) -> set[tuple[object, ...]]:
+        reports = ((model.seed, model.first.report) for model in group.models)
+        ours = ((seed, (report.teacher or report) if group.is_teacher else report) for seed, report in reports)
+        return {(group.settings.get("data.digest"), group.block, seed, each.standard) for seed, each in ours}
+
+    plain = {each for group in groups if not (group.uses_pool or group.trains_robustly) for each in results(group)}
+    return groups + [group for group in group_models(teachers_of(models), {}) if not results(group) <= plain]
+
+
+def _check_x(x: str | None, runs: list[RunRecord], panels: list[Panel]) -> None:
+    known = {"threat", "pool", "model", *WHEN_ABSENT, *(key for run in runs for key in run.settings)} - {"seed"}
+    if x is not None and x not in known:
+        varied = listed(key for panel in panels for key in panel.all_varied)
+        problem = "Seeds are averaged." if x == "seed" else unknown_key(x, sorted(known)).partition(" Run with")[0]
         raise RstError(f"x={x}: {problem}" + (f"\nThese runs vary {varied}." if varied else ""))
 
 
-def _suffixes(panels: list[Panel]) -> list[str]:
-    """Panels of trainings are numbered among themselves, so that evaluating a model later renames no figure."""
-    trained = sum(panel.is_of_trainings for panel in panels)
-    saved = len(panels) - trained
-
-    def numbers(count: int) -> list[str]:
-        return [f"-{number}" if count > 1 else "" for number in range(1, count + 1)]
-
-    return numbers(trained) + [("-saved" if trained else "") + number for number in numbers(saved)]
-
-
-def _report_on(
-    view: PanelView, notes: list[str], *, x: str | None, baseline: Baseline | None, paper: bool
-) -> PanelReport:
-    """Adds to `notes`."""
-    panel = view.panel
-    notes += gaps(panel)
-    differences, unpaired = paired_differences(view, baseline) if baseline else ([], [])
-    notes += unpaired
-    is_papers_table = panel.is_of_trainings and (paper or panel.sweeps & PAPER_TABLES.keys())
-    # The paper's figures are for ℓ∞ alone.
-    is_papers_figure = bool(figures_swept(panel)) or (paper and {threat.kind for threat in panel.threats} == {"ℓ∞"})
-    return PanelReport(
-        view,
-        accuracy_tables(view),
-        paper_tables(view) if is_papers_table else [],
-        choices_by_validation(panel) if panel.is_of_trainings else [],
-        differences,
-        baseline_table(view, baseline.text, differences) if baseline and differences else None,
-        *_charts(view, notes, x=x, baseline=baseline, as_paper=is_papers_figure),
-    )
-
-
-def _charts(
-    view: PanelView, notes: list[str], *, x: str | None, baseline: Baseline | None, as_paper: bool
-) -> tuple[list[Chart], list[Chart]]:
-    """The panel's main charts and its further ones. Adds to `notes`."""
-    panel = view.panel
-    key = x or only_number(panel)
-    against = [against_training(view, key)] if key and varying.varies(panel.groups, key) else []
-    taken = {chart.name for chart in against}
-    for axis in dict.fromkeys([*filter(None, [x]), *EVALUATION_AXES]):
-        charts = against_evaluation(view, axis)
-        against += [replace(each, name=f"{each.name}_evaluated") if each.name in taken else each for each in charts]
-    curves, damage = training_chart(view)
-    notes += damage
-    charts = [*against, *tradeoff_charts(view), *curves, *radius_charts(view)]
-    if not panel.is_of_trainings:
-        return charts, []
-    by_labels = against_labels(view)
-    differences, unpaired = difference_charts(view, as_paper=as_paper, baseline=baseline)
-    notes += unpaired
-    if as_paper:
-        return [*differences, *by_labels, *charts], []
-    # With the labels on the x axis, the first chart already shows what `by_labels` does.
-    if key == "data.subsample" or not by_labels:
-        return charts, [*differences, *by_labels]
-    return [*by_labels, *charts], differences
-
-
-def _left_out(charts: list[Chart]) -> list[str]:
-    """A note for each thing that is missing from some figures, which names them all."""
-    clauses = [(clause, chart.name) for chart in charts for clause in dict.fromkeys(chart.left_out)]
-    return [
-        f"Left out of {', '.join(name for _, name in same)}: {same[0][0]}."
-        for same in partition(clauses, lambda pair: pair[0])
-    ]
-
-
 def _not_drawn(study: Study, x: str | None, *, paper: bool) -> list[str]:
-    names = [chart.name for chart in study.charts]
-    swept = {figure for part in study.parts for figure in figures_swept(part.panel)}
+    """Notes on what is missing from some figures, and on the figures and tables that were asked for in vain."""
+    clauses = [(clause, chart.name) for chart in study.charts for clause in dict.fromkeys(chart.left_out)]
     notes = [
-        f"Not drawn: Figure {figure.removeprefix('figure_')} needs {NEEDS[figure]}, with the same data, network, "
-        "threat, budget and seed."
-        for figure in sorted(swept | ({"figure_1a", "figure_1b"} if paper else set()))
-        if not any(name.startswith(figure) for name in names)
+        f"Left out of {', '.join(name for _, name in same)}: {same[0][0]}."
+        for same in partition(clauses, itemgetter(0))
     ]
-    if paper and not study.paper_tables:
+    wanted = {sweep for part in study.parts for sweep in part.sweeps} | ({"figure_1a", "figure_1b"} if paper else set())
+    notes += [
+        f"Not drawn: {name.replace('figure_', 'Figure ')} needs {needs}, with the same data, network, threat, budget "
+        "and seed."
+        for name, (*_, needs) in FIGURES.items()
+        if name in wanted and not any(chart.name.startswith(name) for chart in study.charts)
+    ]
+    if paper and not any(part.paper_tables for part in study.parts):
         notes.append(
             "Not drawn: the paper's tables need a run with a pool on cifar10, at ℓ∞ ε = 8/255, 1/255 or 2/255, or "
             "under threat=spatial at its usual size."
         )
-    if x is not None and not any(name.startswith(f"against_{slug(x)}") for name in names):
+    if x is not None and not any(chart.name.startswith(f"against_{slug(x)}") for chart in study.charts):
         values = "numeric values for any model" if x.startswith("evaluation.") else "values among comparable runs"
         notes.append(f"Not drawn: x={x} does not have two {values}.")
     return notes

@@ -1,39 +1,43 @@
-"""Run folders as training leaves them, from the real presets and with accuracies that a test chooses."""
+"""Run folders as training leaves them, with accuracies that a test chooses."""
 
-import functools
+import csv
 import io
 import json
-from types import SimpleNamespace
 
 from PIL import Image
 
-from rst._cli import compose
 from rst._runtime.storage import digest_of
-from rst.config import TrainConfig
-from rst.config._schema import validate
-from rst.pipeline.store.keys import identify
+from rst.results.output.exports import csv_tables
+from rst.results.output.markup import to_csv
 
-
-@functools.cache
-def preset(*overrides):
-    """The settings that a run with these overrides records, given a pool that ships with labels."""
-    config = validate(TrainConfig, compose("train", overrides))
-    pool, split = config.pool, SimpleNamespace(digest="d")
-    labels = "none" if pool.role != "pseudo_labelled" else "shipped" if pool.prefer_shipped else "teacher"
-    inputs = SimpleNamespace(
-        dataset=SimpleNamespace(train=split, test=split),
-        pool=None if pool.role == "unused" else split,
-        pool_digest="p",
-        label_source=labels,
-    )
-    settings = identify(config, inputs, "32-true", None).settings
-    return {key: value for key, value in settings.items() if key != "seed"}
+_COMMON = {
+    **{"data.name": "cifar10", "data.digest": "d", "model.depth": 28, "model.width": 10, "model.normalize": False},
+    **{"threat.name": "linf", "threat.epsilon": 8 / 255, "evaluation.suite": "pgd", "version.evaluation": 3},
+}
+_STANDARD = {"objective.name": "standard", "model.normalize": True}
+_STANDARD |= {"schedule.epoch_size": "labelled", "schedule.batch_size": 128}
+_PGD_AT = {"objective.name": "pgd_at", "objective.beta": 0.5, "attack.name": "pgd", "attack.steps": 10}
+_TRADES = _PGD_AT | {"objective.name": "trades", "objective.beta": 6}
+_POOL = {"pool.name": "tiny_images", "pool.role": "pseudo_labelled", "pool.labels": "teacher"}
+_TAUGHT = _POOL | {"teacher.name": "scratch", "objective.lambda_natural": 0.9}
+SPATIAL = {"threat.name": "spatial", "threat.epsilon": None, "threat.max_angle": 30, "threat.max_shift": 0.1071}
+SPATIAL |= {"evaluation.suite": "grid", "attack.tries": 10}
+EXPERIMENTS = {
+    "standard": _STANDARD,
+    "self_training": {"objective.name": "standard"} | _TAUGHT,
+    "pgd_at": _PGD_AT,
+    "madry": {"objective.name": "madry", "attack.name": "nfgsm"},
+    "trades": _TRADES,
+    "rst_pgd_at": _PGD_AT | _TAUGHT,
+    "rst_trades": _TRADES | _POOL | {"pool.labels": "shipped"},
+    "rst_modern": _TRADES | _POOL | {"averaging.decay": 0.995},
+    "robust_consistency": _TRADES | _POOL | {"pool.role": "unlabelled", "pool.labels": "none"},
+}
 
 
 def write_run(root, experiment, standard=0.9, robust=0.5, *, seed=0, subsample=1, name=None, changes=None, **fields):
-    """`changes` go into the settings, and `fields` into the report. `overrides` go to Hydra."""
-    settings = preset(f"experiment={experiment}", *fields.pop("overrides", ()))
-    settings = settings | {"data.subsample": subsample} | (changes or {})
+    """`changes` go into the settings, and `fields` into the report."""
+    settings = _COMMON | EXPERIMENTS[experiment] | {"data.subsample": subsample} | (changes or {})
     group = digest_of(settings)
     settings["seed"] = seed
     names = {"identity": digest_of(settings), "group": group, "experiment": experiment, "budget": "paper"}
@@ -52,6 +56,7 @@ def write_run(root, experiment, standard=0.9, robust=0.5, *, seed=0, subsample=1
         "attack": {"suite": settings["evaluation.suite"], "name": settings["evaluation.suite"].upper()},
         "hardware": "2 cores",
         "warnings": [],
+        "test_digest": "test",
     }
     folder = root / (name or f"{experiment}-{names['identity']}")
     folder.mkdir(parents=True)
@@ -60,7 +65,9 @@ def write_run(root, experiment, standard=0.9, robust=0.5, *, seed=0, subsample=1
     return folder
 
 
-def write_evaluation(root, name, run, robust, *, suite="apgd", digest=None, data="d", threat=None, **fields):
+def write_evaluation(
+    root, name, run, robust, *, suite="apgd", digest=None, data="test", threat=None, version=3, **fields
+):
     """An evaluation of the model in the folder `run`, or of someone else's if that is None.
 
     `robust` is an accuracy, or each image's outcome by its row. `fields` go into the report.
@@ -68,9 +75,10 @@ def write_evaluation(root, name, run, robust, *, suite="apgd", digest=None, data
     folder = root / name
     folder.mkdir(parents=True)
     if isinstance(robust, dict):
-        rows = "".join(f"{row},{row % 10},{survives:d}\n" for row, survives in robust.items())
-        (folder / "outcomes.csv").write_text("row,label,robust\n" + rows)
+        rows = "".join(f"{row},{row % 10},1,{survives:d}\n" for row, survives in robust.items())
+        (folder / "outcomes.csv").write_text("row,label,correct,robust\n" + rows)
         robust, fields["examples"] = sum(robust.values()) / len(robust), len(robust)
+        fields["standard_accuracy"] = 1
     report = {
         "format": 1,
         "kind": "evaluate",
@@ -80,7 +88,8 @@ def write_evaluation(root, name, run, robust, *, suite="apgd", digest=None, data
         "examples": 1000,
         "threat": threat or {"name": "linf", "epsilon": 8 / 255},
         "attack": {"suite": suite, "name": suite.upper(), **fields.pop("attack", {})},
-        "settings": {"data.name": "cifar10", "data.digest": data},
+        "settings": {"data.name": "cifar10", "data.digest": data, "version.evaluation": version},
+        "test_digest": data,
     }
     if run:
         trained = json.loads((run / "report.json").read_text())
@@ -94,9 +103,14 @@ def table_of(study, part=0):
     """The rows of a panel's first table, each as {heading: cell}, with a star after a bold cell."""
     table = study.parts[part].tables[0]
     return [
-        {table.header[column]: cell + "*" * ((at, column) in table.bold) for column, cell in enumerate(row)}
+        {heading: cell + "*" * ((at, heading) in table.bold) for heading, cell in row.items()}
         for at, row in enumerate(table.rows)
     ]
+
+
+def rows_of(study, name):
+    """The rows of one of the report's CSV files."""
+    return list(csv.DictReader(io.StringIO(to_csv(csv_tables(study)[name]))))
 
 
 def column_of(study, heading):
@@ -113,9 +127,18 @@ def chart_of(study, name):
 
 
 def lines_of(study, name, plot=0):
-    """{label: [(x, mean)]} of one of a chart's plots."""
-    all_series = chart_of(study, name).plots[plot].series
-    return {each.label: [(point.x, round(point.y.mean, 6)) for point in each.points] for each in all_series}
+    """{legend: [(x, mean)]} of one of a chart's plots."""
+    points = chart_of(study, name).points
+    points = points[points.y_label == points.y_label.unique()[plot]]
+    found = points.sort_values("x", kind="stable").round({"x": 12, "mean": 6}).groupby("legend")
+    return {legend: list(zip(line.x, line["mean"], strict=True)) for legend, line in found}
+
+
+def joined(study, name):
+    """The numbers of points on the lines of a chart's first plot, from the longest line to the shortest."""
+    points = chart_of(study, name).points
+    lines = points[points.y_label == points.y_label[0]].groupby(["legend", "line"], sort=False)
+    return sorted(lines.size(), reverse=True)
 
 
 def blank_figure(chart):

@@ -6,7 +6,7 @@ import pytest
 
 from rst.results.charts import drawing
 from rst.results.study import read_study
-from tests.results.made_up_runs import chart_of, lines_of, notes, write_evaluation, write_run
+from tests.results.made_up_runs import chart_of, joined, lines_of, notes, write_evaluation, write_run
 
 LOG = "step,epoch,watch/robust_accuracy\n10,1,0.3\n15,1.5,\n20,2,0.2\n"
 
@@ -29,7 +29,7 @@ def test_the_one_number_that_varies_becomes_the_x_axis(tmp_path):
     study = read_study(tmp_path)
     lines, chart = lines_of(study, "against_objective.beta", plot=1), chart_of(study, "against_objective.beta")
     assert lines["TRADES"] == lines["RST + TRADES"] == [(1, 40.1), (3, 40.3), (10, 41)]
-    assert [series.shape for series in chart.plots[0].series] == ["level", "line", "line"]
+    assert list(chart.points.form[:7]) == ["level"] + ["line"] * 6
     assert (chart.axis.label, chart.axis.log, sorted(chart.axis.ticks.values())) == ("β", True, ["1", "10", "3"])
     assert list(drawing.draw(chart).axes[0].lines[0].get_ydata()) == [95, 95]
 
@@ -38,7 +38,7 @@ def test_with_two_numbers_x_chooses_and_the_other_is_never_averaged(tmp_path):
     write_grid(tmp_path, rates=(0.1, 0.2), experiments=["trades"])
     assert not any(name.startswith("against") for name in names(read_study(tmp_path)))
     lines = lines_of(read_study(tmp_path, "schedule.learning_rate"), "against_schedule.learning_rate")
-    assert list(lines) == ["TRADES, β = 1", "TRADES, β = 3", "TRADES, β = 10"]
+    assert set(lines) == {"TRADES, β = 1", "TRADES, β = 3", "TRADES, β = 10"}
     assert lines["TRADES, β = 10"] == [(0.1, 88), (0.2, 87)]
     assert notes(read_study(tmp_path, "schedule.epochs"), "Not drawn: x=schedule.epochs")
 
@@ -59,23 +59,31 @@ def test_x_can_be_any_setting(tmp_path, x, changes, ticks):
     for steps, each in ((40, {}), (changes.get("evaluation.steps", 40), changes)):
         write_run(tmp_path, "trades", changes=each, attack={"suite": "pgd", "name": f"PGD-{steps}", "steps": steps})
     chart = chart_of(read_study(tmp_path, x), f"against_{x}")
-    assert sum(len(series.points) for series in chart.plots[-1].series) == 2
+    assert (chart.points.y_label == chart.points.y_label[0]).sum() == 2
     assert [label.get_text() for label in drawing.draw(chart).axes[-1].get_xticklabels()] == ticks
 
 
 def test_the_tradeoff_has_one_line_and_one_colour_for_each_method(tmp_path):
     write_grid(tmp_path)
     study = read_study(tmp_path)
-    assert [y for _, y in lines_of(study, "tradeoff")["TRADES"]] == [40.1, 40.3, 41]
+    assert [y for _, y in lines_of(study, "tradeoff")["TRADES"]] == [41, 40.3, 40.1]
     [axes] = drawing.draw(chart_of(study, "tradeoff")).axes
     assert len(axes.lines) == len({line.get_color() for line in axes.lines}) == 2
     assert [text.get_text() for text in axes.texts] == ["β = 1", "β = 3", "β = 10"] * 2
 
 
-def test_with_several_settings_the_line_joins_the_unbeaten_points(tmp_path):
+def test_a_line_joins_only_runs_that_differ_in_one_setting(tmp_path):
     write_grid(tmp_path, rates=(0.1, 0.2), experiments=["trades"])
-    dots, line = drawing.draw(chart_of(read_study(tmp_path), "tradeoff")).axes[0].lines
-    assert len(dots.get_xdata()) == 6 and list(line.get_xdata()) == pytest.approx([88.9, 88.7, 88])
+    write_run(tmp_path, "trades", changes={"objective.beta": 2, "schedule.epochs": 5})
+    study = read_study(tmp_path, "objective.beta")
+    assert joined(study, "tradeoff") == joined(study, "against_objective.beta") == [3, 3, 1]
+
+
+def test_fewer_labels_may_come_with_a_shorter_schedule(tmp_path):
+    for subsample in (2, 4):
+        write_run(tmp_path, "trades", subsample=subsample, changes={"schedule.epochs": 40 // subsample})
+        write_run(tmp_path, "pgd_at", subsample=subsample, changes={"schedule.momentum": 1 / subsample})
+    assert joined(read_study(tmp_path), "robust_accuracy") == [2, 1, 1]
 
 
 def test_a_later_attack_gets_its_own_tradeoff(tmp_path):
@@ -87,7 +95,7 @@ def test_a_later_attack_gets_its_own_tradeoff(tmp_path):
     assert lines_of(study, "tradeoff") == {"TRADES": [(90, 50), (90, 50)]}
     assert lines_of(study, "tradeoff_apgd") == {"TRADES": [(90, 10), (90, 30)]}
     write_run(tmp_path, "trades", changes={"objective.beta": 9})
-    assert chart_of(read_study(tmp_path), "tradeoff_apgd").caption.endswith("TRADES, β = 9 has no result for APGD.")
+    assert chart_of(read_study(tmp_path), "tradeoff_apgd").left_out[0].startswith("TRADES, β = 9 has no result")
 
 
 def test_accuracy_against_the_radius_from_curves_and_from_evaluations(tmp_path):
@@ -109,7 +117,7 @@ def test_accuracy_against_the_radius_from_curves_and_from_evaluations(tmp_path):
     }
     assert lines_of(study, "certified_curves") == {"TRADES": [(0, 60), (4, 30), (8, 0)]}
     assert "99.9% confidence" in chart_of(study, "certified_curves").caption
-    assert lines_of(study, "against_threat.epsilon") == {"TRADES": [(2 / 255, 50), (4 / 255, 25)]}
+    assert lines_of(study, "against_threat.epsilon") == {"TRADES": [(round(2 / 255, 12), 50), (round(4 / 255, 12), 25)]}
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from rst.errors import RstError
 from rst.report import job
 from rst.results.charts import drawing
 from rst.results.output.files import write_files
-from rst.results.output.markup import latex_text, markdown_text, to_html, to_latex, to_markdown, to_text
+from rst.results.output.markup import filled, latex_text, markdown_text, to_text
 from rst.results.study import read_study
 from rst.results.tables.table import ResultTable
 from tests.results.made_up_runs import blank_figure, chart_of, write_evaluation, write_figure_1b, write_run
@@ -66,6 +66,7 @@ def test_the_command_writes_every_file_without_torch(tmp_path):
     charts.append("against_data.subsample")
     expected = {f"{chart}.{kind}" for chart in charts for kind in ("png", "pdf")}
     expected |= {"index.html", "results.csv", "figures.csv", "figures.tex", "tables.csv", "tables.md", "tables.tex"}
+    expected.add("paper_findings.csv")
     assert {file.name for file in out.glob("[!.]*")} == expected
     assert [file.name for file in tmp_path.iterdir()] == ["my runs"]
     assert [source[:22] for source in Page(out / "index.html").sources] == ["data:image/png;base64,"] * 8
@@ -73,7 +74,7 @@ def test_the_command_writes_every_file_without_torch(tmp_path):
     assert len(results) == 12
     assert {row["pool.name"] for row in results} == {"", "tiny_images"}
     assert "| PGD-AT, half clean | 5,000 | 2 | 63.00 ± 15.56 | 41.00 ± 1.41 |" in (out / "tables.md").read_text("utf-8")
-    assert r"& 5,000 & 2 & $-$13.00 $\pm$ 2.83 \\" in (out / "tables.tex").read_text("utf-8")
+    assert r"& 5,000 & 2 & $-$13.00 {[}$-$38.41, +12.41{]} \\" in (out / "tables.tex").read_text("utf-8")
 
 
 def test_names_stay_text_in_html(odd_report):
@@ -109,7 +110,8 @@ def test_names_are_escaped_in_the_written_tables(odd_report):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_latex_compiles(odd_report, tmp_path):
-    long = to_latex(ResultTable("Long", "ℓ1 ∪ ℓ2 ± 30° β –", ["a", "b"], [["x", "-1"]] * 900, bold={(1, 1)}), 0)
+    table = ResultTable("Long", "ℓ1 ∪ ℓ2 ± 30° β –", {"a": ["x"] * 900, "b": ["-1"] * 900}, bold={(1, "b")})
+    long = filled("tables.tex", tables=[table]).replace("tab:results", "tab:long")
     tables = "".join((odd_report / name).read_text("utf-8") for name in ("tables.tex", "figures.tex"))
     shutil.copy(odd_report / "tradeoff.pdf", tmp_path)
     preamble = r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}"
@@ -122,7 +124,8 @@ def test_names_stay_text_in_a_legend(odd_report):
     [chart] = read_study(odd_report.parent).charts
     with matplotlib.rc_context({"text.usetex": True}):
         assert drawing.render(chart)["png"] == (odd_report / "tradeoff.png").read_bytes()
-    labels = [text.get_text() for text in drawing.draw(chart).legends[0].get_texts()]
+    with matplotlib.rc_context({"text.parse_math": False}):
+        labels = [text.get_text() for text in drawing.draw(chart).legends[0].get_texts()]
     assert sorted(labels) == sorted(ODD_NAMES)
 
 
@@ -142,11 +145,29 @@ def test_the_released_columns_come_first(odd_report):
 
 
 def test_bold_in_every_format():
-    table = ResultTable("T", "", ["a", "b"], [["x", "1 ± 2"], ["y", "0"]], bold={(0, 1)})
-    assert to_text(table) == "T\na       b\nx  *1 ± 2\ny       0\n"
-    assert "| x | **1 ± 2** |\n| y | 0 |" in to_markdown(table)
-    assert r"x & \textbf{\boldmath 1 $\pm$ 2} \\" in to_latex(table, 1)
-    assert to_html(table).count("<strong>1 ± 2</strong>") == to_html(table).count("<strong>") == 1
+    table = ResultTable("T", "", {"a": ["x", "y"], "b": ["1 ± 2", "0"]}, bold={(0, "b")})
+    assert to_text(table).splitlines()[2:] == ["x    *1 ± 2", "y         0"]
+    assert "| x | **1 ± 2** |\n| y | 0 |" in filled("tables.md", tables=[table])
+    assert r"x & \textbf{\boldmath 1 $\pm$ 2} \\" in filled("tables.tex", tables=[table])
+
+
+def test_a_leak_is_marked_in_every_table(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("rst.results.output.files.render", blank_figure)
+    for seed in (0, 1):
+        write_run(tmp_path, "standard", robust=seed / 100, seed=seed)
+        write_run(tmp_path, "pgd_at", robust=0.4 + seed / 100, seed=seed)
+        write_run(tmp_path, "rst_pgd_at", seed=seed, leaks=["It learnt from 7 test images."] * seed)
+    job(compose("report", [f"runs={tmp_path}", "baseline=pool=none", "paper=true"]))
+    out, study = tmp_path / "report", read_study(tmp_path, baseline="pool=none", paper=True)
+    for table in study.tables[:-1]:
+        names = [name for name in table.cells["Method"] if name.startswith("RST + PGD")]
+        assert all("(leak)" in name for name in names) and not table.bold
+    texts = [(out / name).read_text("utf-8") for name in ("index.html", "tables.md", "tables.tex")]
+    assert all("RST + PGD-AT, half clean (leak)" in text for text in [*texts, capsys.readouterr().out])
+    assert all("It learnt from 7 test images." in text for text in texts)
+    for file in out.glob("*.csv"):
+        marked = [row for row in read_csv(file) if row["leaks"]]
+        assert marked and all("RST + PGD-AT" in str(row) for row in marked), file.name
 
 
 def test_a_band_is_one_standard_deviation(tmp_path):
@@ -181,6 +202,8 @@ def test_a_new_report_replaces_the_old_one_and_nothing_else(tmp_path, monkeypatc
         (["dashboard=true", "logger=wandb"], "W&B is offline|'dashboard' extra"),
         (["x=objective.betta"], "Did you mean objective.beta"),
         (["x=seed"], "Seeds are averaged"),
+        (["where=seed=4"], "These runs have seed=0"),
+        (["names=trade: Ours"], "These runs have experiment=pgd_at"),
         (["+outt=x"], "Did you mean out"),
         ([f"out={__file__}"], "is a file"),
     ],

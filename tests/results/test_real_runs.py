@@ -10,9 +10,11 @@ from rst import evaluate
 from rst._cli import compose
 from rst.results.study import read_study
 from tests.makers import smoke_run
-from tests.results.made_up_runs import chart_of, column_of, lines_of, table_of
+from tests.results.made_up_runs import lines_of, table_of
 
-SWEEP = "experiment=trades threat=linf_digits selection.fraction=0.1 schedule.epoch_size=512 attack.steps=1"
+SWEEP = (
+    "experiment=trades evaluation=pgd threat=linf_digits selection.fraction=0.1 schedule.epoch_size=512 attack.steps=1"
+)
 
 
 def evaluated(root, checkpoint, overrides):
@@ -45,7 +47,8 @@ def test_a_sweep_and_its_later_evaluations_make_one_table(tmp_path):
     fast = [evaluated(tmp_path, folder, "evaluation=fast") for folder in (first, second)]
     of_last = evaluated(tmp_path, third / "last.safetensors", "evaluation=fast")
     study = read_study(tmp_path / "runs")
-    weak, strong = table_of(study)
+    main, further = study.parts[0].tables
+    weak, strong = (row | more for row, more in zip(main.rows, further.rows, strict=True))
     assert [(row["Method"], row["β"], row["Seeds"]) for row in (weak, strong)] == [
         ("TRADES", "1", "2"),
         ("TRADES", "6", "1"),
@@ -60,23 +63,23 @@ def test_a_sweep_and_its_later_evaluations_make_one_table(tmp_path):
     assert study.summary == "3 training runs in 2 groups of seeds, and 4 evaluations."
     missing, *left_out = study.notes
     assert missing.startswith("Missing: TRADES lacks seed=1 at β = 6")
-    assert "Left out of against_objective.beta: TRADES, β = 1 has no result for PGD-3." in left_out
     assert all(note.startswith("Left out of") for note in left_out)
     assert [y for _, y in lines_of(study, "epsilon_curves")["TRADES, β = 1"]] == [
         100 * each["accuracy"] for each in report["curve"]
     ]
-    assert [[point.x for point in each.points] for each in chart_of(study, "training_curves").plots[1].series] == [
-        [1, 2]
-    ] * 3
+    assert lines_of(study, "training_curves", plot=1)["TRADES, β = 6"][-1][0] == 2
 
-    l2 = evaluated(tmp_path, third, "threat=l2 evaluation.steps=2 evaluation.restarts=1")
+    l2 = evaluated(tmp_path, third, "threat=l2 evaluation=pgd evaluation.steps=2 evaluation.restarts=1")
     both = survivors(third) & survivors(longer) & survivors(l2)
-    assert both and column_of(read_study(tmp_path / "runs"), "Union ℓ2 ∪ ℓ∞") == ["–", f"{100 * len(both) / 32:.2f}"]
+    further = read_study(tmp_path / "runs").parts[0].tables[1]
+    assert both and further.cells["Union ℓ2 ∪ ℓ∞"] == ["–", f"{100 * len(both) / 32:.2f}"]
+    clean, attacked, *_ = read_study(tmp_path / "runs", baseline=str(third), where="seed=0").image_tests
+    assert (clean["images"], attacked["only_model"]) == (32, len(survivors(first) - survivors(third)))
 
 
 def test_the_releases_runs_get_names_and_curves(tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "released/v0_1/stored/runs", tmp_path / "runs")
     study = read_study(tmp_path / "runs")
-    assert table_of(study) == [{"Method": "RST + TRADES", "Seeds": "1", "Standard": "11.80", "PGD-2": "15.62"}]
-    assert table_of(study, 1) == [{"Model": "export.safetensors", "Standard": "11.80", "PGD-2": "15.62"}]
+    assert table_of(study)[-1] == {"Method": "RST + TRADES", "Seeds": "1", "Standard": "11.80", "Robust": "15.62"}
+    assert table_of(study, 1) == [{"Model": "export.safetensors", "Standard": "11.80", "Robust": "15.62"}]
     assert lines_of(study, "training_curves", plot=2) == {"RST + TRADES": [(1, 17.1875), (2, 50)]}

@@ -1,8 +1,8 @@
 """What is averaged, what is paired, and what is named as missing."""
 
-import json
 import random
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
@@ -11,7 +11,16 @@ from rst.errors import RstError
 from rst.results import runs
 from rst.results.output.exports import point_rows
 from rst.results.study import read_study
-from tests.results.made_up_runs import column_of, notes, table_of, write_figure_1b, write_run
+from tests.results.made_up_runs import (
+    column_of,
+    joined,
+    notes,
+    rows_of,
+    table_of,
+    write_evaluation,
+    write_figure_1b,
+    write_run,
+)
 
 ROOT_2 = 2**0.5
 
@@ -60,8 +69,8 @@ def test_random_sweeps_with_holes_match_numpy(tmp_path):
         if not len(paired):
             assert 50_000 // 2**factor not in found
             continue
-        spread = paired.std(ddof=1) if len(paired) > 1 else None
-        assert found[50_000 // 2**factor] == pytest.approx((paired.mean(), spread, len(paired)))
+        spread = paired.std(ddof=1) if len(paired) > 1 else np.nan
+        assert found[50_000 // 2**factor] == pytest.approx((paired.mean(), spread, len(paired)), nan_ok=True)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +83,6 @@ def test_random_sweeps_with_holes_match_numpy(tmp_path):
         {"data.digest": "other"},
         {"model.depth": 16},
         {"objective.arguments.gamma": 2},
-        {"data.subsample": 1.00001},
         {"threat.epsilon": 0.031},
     ],
     ids=str,
@@ -131,20 +139,80 @@ def test_two_possible_baselines_give_two_series(tmp_path):
 
 
 def test_a_swept_setting_pairs_like_with_like(tmp_path):
-    for tries, without, with_pool in ((1, 0.60, 0.63), (10, 0.70, 0.71)):
-        write_run(tmp_path, "spatial_random", robust=without, changes={"attack.tries": tries})
-        write_run(tmp_path, "rst_spatial_random", robust=with_pool, changes={"attack.tries": tries})
+    for steps, without, with_pool in ((1, 0.60, 0.63), (10, 0.70, 0.71)):
+        write_run(tmp_path, "pgd_at", robust=without, changes={"attack.steps": steps})
+        write_run(tmp_path, "rst_pgd_at", robust=with_pool, changes={"attack.steps": steps})
     found = points(read_study(tmp_path), "figure_9a")
     assert sorted(round(values[50_000][0]) for values in found.values()) == [-3, -1]
 
 
 def test_a_run_from_before_a_key_existed_joins_the_same_line(tmp_path):
-    write_run(tmp_path, "pgd_at", subsample=1)
-    report = write_run(tmp_path, "pgd_at", subsample=2) / "report.json"
-    content = json.loads(report.read_text())
-    del content["settings"]["averaging.decay"], content["settings"]["data.flip"]
-    report.write_text(json.dumps(content))
-    assert list(points(read_study(tmp_path), "robust_accuracy")["pgd_at"]) == [25_000, 50_000]
+    write_run(tmp_path, "pgd_at", subsample=1, changes={"averaging.decay": 0.0, "data.flip": True})
+    write_run(tmp_path, "pgd_at", subsample=2)
+    assert joined(read_study(tmp_path), "robust_accuracy") == [2]
+
+
+def test_what_rst_chose_and_what_it_left_out_are_not_varied(tmp_path):
+    for experiment, seed, subsample, levels in product(("standard", "pgd_at", "rst_pgd_at"), (0, 1), (2, 10), (1, 2)):
+        chosen = {"attack.step_size": levels / 1000} if experiment != "standard" else {}
+        chosen |= {"objective.lambda_natural": 1 / subsample} if experiment == "rst_pgd_at" else {}
+        left_out = dict.fromkeys(("data.left_out", "evaluation.left_out"), f"{experiment}{seed}")
+        scored = {"left_out": seed, "examples": 10_000 - seed, "examples_all": 10_000 - seed}
+        changes = {"threat.epsilon": levels / 255, **chosen, **left_out}
+        write_run(tmp_path, experiment, seed=seed, subsample=subsample, changes=changes, automatic=[*chosen], **scored)
+    study = read_study(tmp_path, baseline="pool=none", paper=True)
+    assert list(table_of(study)[0]) == ["Method", "Training ε", "Labels", "Seeds", "Standard", "Robust"]
+    assert study.parts[0].panel.all_varied == ["data.subsample", "threat.epsilon"]
+    assert joined(study, "figure_1b")[:5] == [2, 2, 2, 2, 1] and study.notes == []
+    pairs = {(row["method"], row["baseline"], row["seeds"], row["differs_in"]) for row in rows_of(study, "comparisons")}
+    assert pairs == {("rst_pgd_at", "pgd_at", "2", "pool")}
+
+
+def test_runs_for_which_rst_chose_differently_stay_apart(tmp_path):
+    for seed, precision in enumerate(("32-true", "bf16-mixed")):
+        write_run(
+            tmp_path, "pgd_at", seed=seed, changes={"trainer.precision": precision}, automatic=["trainer.precision"]
+        )
+    assert column_of(read_study(tmp_path), "Trainer precision") == ["32-true", "bf16-mixed"]
+
+
+@pytest.mark.parametrize(
+    ("where", "trainings"),
+    [
+        ("pgd_at", 4),
+        ("standard,pgd_at", 8),
+        ("pool=none,seed=1", 4),
+        ("data.subsample=10,1,pool!=none", 4),
+        ("threat.epsilon=8/255,objective=pgd_at,averaging.decay=0", 8),
+    ],
+)
+def test_where_chooses_runs_with_their_evaluations(tmp_path, where, trainings):
+    write_figure_1b(tmp_path)
+    write_evaluation(tmp_path, "theirs", None, 0.3, threat={"name": "l2", "epsilon": 0.5})
+    for run in list(tmp_path.glob("*-*")):
+        write_evaluation(tmp_path, f"of {run.name}", run, 0.3)
+    kinds = [row["kind"] for row in rows_of(read_study(tmp_path, where=where), "results")]
+    assert sorted(kinds) == ["evaluate"] * trainings + ["train"] * trainings
+
+
+def test_methods_and_data_take_the_users_names(tmp_path):
+    custom = {"data.name": "custom"}
+    for experiment in ("standard", "pgd_at", "rst_pgd_at"):
+        run = write_run(tmp_path, experiment, changes=custom)
+        (run / "settings.json").write_text('{"format": 1, "config": {"data": {"path": "/photos/flowers"}}}')
+    assert read_study(tmp_path).parts[0].panel.title == "WRN-28-10 on flowers under ℓ∞ attacks"
+    study = read_study(tmp_path, names="standard: Plain; pool=none: Madry, 2018; rst_pgd_at: Ours", data_name="Roses")
+    assert column_of(study, "Method") == ["Plain", "Madry, 2018", "Ours"] and "on Roses" in study.tables[0].title
+
+
+def test_a_runs_evaluations_are_found_where_the_default_put_them(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run, other = (write_run(tmp_path / "elsewhere" / name, name) for name in ("trades", "pgd_at"))
+    write_evaluation(tmp_path / "runs", "evaluate-ours", run, 0.4)
+    write_evaluation(tmp_path / "runs", "evaluate-other", other, 0.3)
+    for root in (run, run.parent):
+        study = read_study(root)
+        assert (column_of(study, "APGD"), len(study.runs), study.notes) == (["40.00"], 2, [])
 
 
 def test_a_baseline_with_no_error_has_no_relative_point(tmp_path):
@@ -152,7 +220,7 @@ def test_a_baseline_with_no_error_has_no_relative_point(tmp_path):
     write_run(tmp_path, "self_training", 0.9, sweep="figure_9b")
     study = read_study(tmp_path)
     assert points(study, "figure_1b") and not points(study, "figure_9b")
-    assert "Self-training has a baseline with no error" in notes(study, "Not compared")[0]
+    assert "Self-training has no baseline with an error" in notes(study, "Not compared")[0]
 
 
 def test_missing_seeds_and_subsamples_are_named(tmp_path):

@@ -3,11 +3,12 @@
 import json
 
 import pytest
+from PIL import Image
 
 from rst._cli import compose
 from rst.errors import RstError
 from rst.report import job
-from rst.results.output import tracking
+from rst.results.output import dashboard
 from rst.results.output.tracking import LoggedRun
 from rst.results.study import read_study
 from tests.offline_wandb import offline_runs
@@ -23,6 +24,7 @@ def root(tmp_path_factory):
     write_figure_1b(root)
     for run in root.iterdir():
         (run / "metrics.csv").write_text(METRICS)
+        Image.new("RGB", (9, 9)).save(run / "examples.png")
     return root
 
 
@@ -43,21 +45,22 @@ def table(run, key):
 
 def test_the_run_holds_tables_figures_and_curves(logged):
     assert (logged.run.project, logged.run.job_type, logged.run.run_group) == ("rst", "report", "mine")
-    assert {row["schedule.epoch_size"] for row in table(logged, "results")} == {"50000", "labelled"}
+    assert {row["schedule.epoch_size"] for row in table(logged, "results")} == {None, "labelled"}
     assert len(table(logged, "results")) == 12
-    assert [round(row["robust"]) for row in table(logged, "groups")] == [0, 0, 41, 71, 54, 76]
+    assert [round(row["robust"]) for row in table(logged, "groups")] == [0, 41, 54, 0, 71, 76]
     assert [(row["x"], round(row["y"])) for row in table(logged, "figure_9a_table")] == [(5000, -13), (50000, -5)]
     assert {row["column"] for row in table(logged, "accuracies")} == {"Standard", "PGD"}
     assert all(row["note"].startswith("Damaged") for row in table(logged, "notes"))
     curves = table(logged, "curves/watch_robust_accuracy_table")
     assert [(row["x"], row["y"]) for row in curves] == [(2, 0.1), (3, 0.3)] * 12
-    assert len(list((logged.folder / "files/media/images").glob("**/*.png"))) == 8
+    # The report's eight figures, which are blank here, and no picture from a run's folder.
+    assert [Image.open(file).size for file in logged.folder.glob("files/media/**/*.png")] == [(4, 4)] * 8
 
 
 def test_the_dashboard_shows_what_was_logged_for_these_runs(root, logged):
     pytest.importorskip("wandb_workspaces")
     study = read_study(root)
-    view = tracking.build_dashboard(study, LOGGED)._to_model()
+    view = dashboard.build_dashboard(study, LOGGED)._to_model()
     assert (view.entity, view.project, view.display_name) == ("team", "rst", "Report of b 1 1_")
     spec = view.spec.model_dump(by_alias=True, exclude_none=True)["section"]
     swept, by_labels, tradeoff, curves, _ = (section["panels"] for section in spec["panelBankConfig"]["sections"])
@@ -83,4 +86,4 @@ def test_a_refused_dashboard_is_a_plain_error(root, monkeypatch):
 
     monkeypatch.setattr(pytest.importorskip("wandb_workspaces.workspaces").Workspace, "save", refuse)
     with pytest.raises(RstError, match="did not save the dashboard: permission denied"):
-        tracking.save_dashboard(read_study(root), LOGGED)
+        dashboard.save_dashboard(read_study(root), LOGGED)

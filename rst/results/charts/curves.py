@@ -2,16 +2,16 @@
 
 import csv
 import math
-from collections import Counter
-from typing import NamedTuple
 
-from rst.results.charts.chart import MAX_COLOURS, Axis, Chart, PanelView, Plot, Point, Series
+import pandas as pd
+
+from rst.results.charts.chart import MAX_COLOURS, Axis, Chart, by_method
 from rst.results.groups import Group
-from rst.results.measures import Measure, ThreatLabel, confidence_of
-from rst.results.names import slug
-from rst.results.runs import CurvePoint, RunRecord
-from rst.results.settings import listed, partition, spread_out
-from rst.results.statistics import Estimate
+from rst.results.names import listed, slug
+from rst.results.panels import Panel
+from rst.results.runs import RunRecord
+from rst.results.scores import averaged
+from rst.results.settings import partition, spread_out
 
 Curve = list[tuple[float, float]]
 METRICS_FILE = "metrics.csv"
@@ -24,12 +24,11 @@ _PLOTS = (
 )
 
 
-def read_metrics(record: RunRecord, metrics: list[str]) -> tuple[dict[str, Curve], list[str]]:
-    """Each metric's (step, value) pairs, and a note if the file is damaged. What can be read of it is used."""
+def read_metrics(run: RunRecord, metrics: list[str], notes: list[str]) -> dict[str, Curve]:
+    """Each metric's (step, value) pairs. What can be read of a damaged file is used, and `notes` get a line on it."""
     found: dict[str, dict[float, float]] = {metric: {} for metric in metrics}
-    damaged = False
     try:
-        with (record.folder / METRICS_FILE).open(newline="", encoding="utf-8-sig", errors="replace") as file:
+        with (run.folder / METRICS_FILE).open(newline="", encoding="utf-8-sig", errors="replace") as file:
             rows = csv.DictReader(file)
             damaged = "step" not in (rows.fieldnames or ())
             for row in rows:
@@ -43,150 +42,102 @@ def read_metrics(record: RunRecord, metrics: list[str]) -> tuple[dict[str, Curve
                 damaged |= None in row or None in row.values()
                 for name, value in values.items():
                     found[name][step] = value  # a resumed run may repeat steps, and the later row counts
-    except FileNotFoundError:
-        pass
     except (OSError, csv.Error):
         damaged = True
-    curves = {name: sorted(each for each in values.items() if math.isfinite(each[1])) for name, values in found.items()}
-    note = f"Damaged: {record.place}/{METRICS_FILE} cannot be read whole, so its curves may be short or absent."
-    return curves, [note] if damaged else []
+    if damaged:
+        notes.append(f"Damaged: {run.place}/{METRICS_FILE} cannot be read whole, so its curves may be short or absent.")
+    return {name: sorted(each for each in values.items() if math.isfinite(each[1])) for name, values in found.items()}
 
 
 def logs_of(group: Group) -> list[RunRecord]:
     """For each seed, the folder that has its training's log."""
-    folders = ([record for record in model.records if record.is_training] for model in group.models)
-    logged = ([record for record in records if (record.folder / METRICS_FILE).exists()] for records in folders)
-    return [records[0] for records in logged if records]
+    logged = ([run for run in model.runs if (run.folder / METRICS_FILE).exists()] for model in group.models)
+    return [runs[0] for runs in logged if runs and runs[0].is_training]
 
 
-def training_chart(view: PanelView) -> tuple[list[Chart], list[str]]:
-    """A line for each seed, since a mean would hide the one run that collapsed."""
-    panel, groups = view.panel, _sample(view, view.panel.groups)
+def training_charts(panel: Panel, notes: list[str]) -> list[Chart]:
+    """A line for each seed, since a mean would hide the one run that collapsed. Adds to `notes`."""
+    groups, left_out = _sample(panel, panel.groups)
     metrics = ["epoch", *(metric for plot in _PLOTS for metric in plot)]
-    logs, notes = [], []
-    for group in groups:
-        for record in logs_of(group)[:_MAX_SEEDS]:
-            curves, damage = read_metrics(record, metrics)
-            logs.append((group, curves))
-            notes += damage
-    plots = []
-    for choices in _PLOTS:
-        metric = next((metric for metric in choices if any(curves[metric] for _, curves in logs)), None)
-        if metric:
-            lines = [(group, _over_epochs(curves, metric, group)) for group, curves in logs]
-            series = [Series(panel.method_of[each], panel.variant(each), line, "trace") for each, line in lines if line]
-            plots += [Plot(choices[metric], series)] if series else []
-    if not plots:
-        return [], notes
-    drawn = Counter(series.points[0].group for series in max(plots, key=lambda plot: len(plot.series)).series)
-    short = [group for group in groups if drawn[group] < min(len(group.models), _MAX_SEEDS)]
-    left_out = _sampled(groups, panel.groups) + view.left_out(short, f"a seed with no curve in {METRICS_FILE}")
-    left_out += view.left_out([each for each in groups if each.models[_MAX_SEEDS:]], f"seeds past the {_MAX_SEEDS}th")
+    logs = [(group, read_metrics(run, metrics, notes)) for group in groups for run in logs_of(group)[:_MAX_SEEDS]]
+    logs = [(group, curves) for group, curves in logs if curves["epoch"] and curves["epoch"][-1][0]]
+    plots = [[each for each in plot.items() if any(curves[each[0]] for _, curves in logs)] for plot in _PLOTS]
+    rows = [
+        # Epochs are of equal length, so one logged pair converts every step, also those logged without an epoch.
+        (group, y_label, line, step * curves["epoch"][-1][1] / curves["epoch"][-1][0], 100 * value)
+        for (metric, y_label), *_ in filter(None, plots)
+        for line, (group, curves) in enumerate(logs)
+        for step, value in spread_out(curves[metric], _MAX_POINTS)
+    ]
+    if not rows:
+        return []
+    points = pd.DataFrame(rows, columns=["group", "y_label", "line", "x", "mean"])
+    points = points.assign(variant=points.group.map(panel.variants()), form="trace")
+    drawn = points.groupby("group", sort=False).line.nunique().items()
+    whole = [group for group, seeds in drawn if seeds == len(group.models)]
+    left_out += panel.lacking(groups, whole, f"curve for some seed; a figure draws up to {_MAX_SEEDS}")
     caption = (
         "A line for each seed. Robust accuracy is under a short attack on a few images, and on the training "
         "batches under the method's own attack, so it is not the tables' result. Where it falls on held-out images "
         "while it rises in training, the model overfits."
     )
-    name = f"training_curves{view.suffix}"
-    return [Chart(name, "Training curves", caption, "training", Axis("Epoch"), plots, view, left_out)], notes
+    return [Chart("training_curves", "Training curves", caption, "training", Axis("Epoch"), points, panel, left_out)]
 
 
-def _sample(view: PanelView, groups: list[Group]) -> list[Group]:
-    """All of the groups, or as many as a figure can hold, method by method."""
-    method_of, chosen = view.panel.method_of, set(groups)
+def _sample(panel: Panel, groups: list[Group]) -> tuple[list[Group], list[str]]:
+    """All of the groups or as many as a figure can hold, method by method, and a clause on those left out."""
+    chosen, left_out = set(groups), []
     if len(groups) > _MAX_GROUPS:
-        methods = partition((group for group in view.ranked if group in chosen), method_of.get)[:MAX_COLOURS]
+        methods = partition(filter(chosen.__contains__, panel.ranked), lambda group: group.method)[:MAX_COLOURS]
         each = min(4, _MAX_GROUPS // len(methods)) if methods[1:] else 8
         chosen = {group for ranked in methods for group in spread_out(ranked[::-1], each)}
-    return [group for part in partition(view.panel.groups, method_of.get) for group in part if group in chosen]
+        left_out = [f"all but {len(chosen)} of {len(groups):,} groups, from each method's most robust to its least"]
+    return [group for method in panel.methods.values() for group in method if group in chosen], left_out
 
 
-def _sampled(sample: list[Group], groups: list[Group]) -> list[str]:
-    clause = f"all but {len(sample)} of {len(groups):,} groups, which run from each method's most robust to its least"
-    return [clause] if len(sample) < len(groups) else []
-
-
-def _over_epochs(curves: dict[str, Curve], metric: str, group: Group) -> list[Point]:
-    # Epochs are of equal length, so one logged pair converts every step, also those logged without an epoch.
-    step, epoch = curves["epoch"][-1] if curves["epoch"] else (0, 0)
-    values = spread_out(curves[metric], _MAX_POINTS) if step else []
-    return [Point(at * epoch / step, Estimate.of([100 * value]), group) for at, value in values]
-
-
-class _RadiusLine(NamedTuple):
-    group: Group
-    measure: Measure
-    threat: ThreatLabel
-    points: list[Point]
-    images: int
-
-
-def radius_charts(view: PanelView) -> list[Chart]:
+def radius_charts(panel: Panel) -> list[Chart]:
     """Accuracy against ε for all models: a chart for each kind of threat, with certified accuracy in its own."""
-    rank = {measure: at for at, column in enumerate(view.robust) for measure in column.measures.values()}
-    lines = [line for group in view.panel.groups for line in _radius_lines(group, rank)]
+    scores = pd.DataFrame({"column": panel.robust}, dtype=object).merge(panel.scores[panel.scores.has_outcomes])
+    rows = []
+    for each in (each for each in scores.itertuples() if each.measure.threat and not each.is_last):
+        key, factor, _ = each.measure.threat.axis
+        curve = [point for point in each.run.report.curve if getattr(point, key) is not None]
+        # Two points, as a certification that stopped early leaves, say nothing about the radii between them.
+        if len(curve) > 2:
+            xs = tuple(factor * getattr(point, key) for point in curve)
+            facts = (each.group, each.measure, each.measure.kind, each.measure.threat.kind)
+            rows.append((*facts, curve[0].examples or each.measure.images, xs, [100 * p.accuracy for p in curve]))
+    curves = pd.DataFrame(rows, columns=["group", "measure", "kind", "threat", "images", "x", "accuracy"])
+    # A group's curve is that of its most used evaluation, averaged over the seeds that have the same radii and images.
+    alike = ["group", "measure", "images", "x"]
+    curves = curves.assign(seeds=curves.groupby(alike, sort=False).kind.transform("size"))
+    chosen = curves.sort_values("seeds", ascending=False, kind="stable").drop_duplicates(["group", "kind", "threat"])
     return [
-        _radius_chart(view, part, f"_{slug(part[0].threat.kind)}" if at else "")
-        for of_kind in partition(lines, lambda line: line.measure.kind)
-        for at, part in enumerate(partition(of_kind, lambda line: line.threat.kind))
+        _radius_chart(panel, part, f"_{slug(str(threat))}" if at else "")
+        for _, of_kind in curves.merge(chosen[alike]).groupby("kind", sort=False)
+        for at, (threat, part) in enumerate(of_kind.groupby("threat", sort=False))
     ]
 
 
-def _radius_chart(view: PanelView, lines: list[_RadiusLine], tag: str) -> Chart:
-    panel, by_group = view.panel, {line.group: line for line in lines}
-    sample = _sample(view, list(by_group))
-    series = [Series(panel.method_of[group], panel.variant(group), by_group[group].points) for group in sample]
-    images = listed((f"{count:,}" for count in sorted({line.images for line in lines})), separator=" or ")
-    if lines[0].measure.kind == "certified":
+def _radius_chart(panel: Panel, curves: pd.DataFrame, tag: str) -> Chart:
+    sample, left_out = _sample(panel, list(curves.group.unique()))
+    each_point = curves[curves.group.isin(sample)].explode(["x", "accuracy"]).astype({"x": float, "accuracy": float})
+    points, first = by_method(panel, averaged(each_point, ["group", "x"])), curves.measure.iloc[0]
+    images = listed((f"{count:,}" for count in sorted(curves.images)), separator=" or ")
+    if first.kind == "certified":
         name, what, y_label = "certified_curves", "Certified accuracy", "Certified accuracy (%)"
-        levels = listed(sorted({confidence_of(line.measure) for line in lines}), separator=" or ")
+        levels = listed((measure.confidence for measure in curves.measure), separator=" or ")
         caption = f"The fraction of {images} test images that is proved right within each radius, with {levels}."
     else:
         name, what, y_label = "epsilon_curves", "Accuracy", "Accuracy under attack (%)"
-        attacks = listed(sorted({line.measure.name for line in lines}), separator=" or ")
+        attacks = listed((measure.name for measure in curves.measure), separator=" or ")
         caption = (
             f"On {images} test images. At the evaluated threat the attack is {attacks}; elsewhere it is a short one, "
             "which overstates robustness."
         )
-    short = [group for group in sample if by_group[group].points[0].y.seeds < len(group.models)]
-    left_out = [
-        *_sampled(sample, list(by_group)),
-        *view.left_out([group for group in panel.groups if group not in by_group], "no such curve"),
-        *view.left_out(short, "a seed with no curve over the same radii and images"),
-    ]
-    return Chart(
-        f"{name}{tag}{view.suffix}",
-        f"{what} against the size of the threat",
-        f"{caption} {view.how_to_read}",
-        "radius",
-        Axis(lines[0].threat.axis[2]),
-        [Plot(y_label, series)],
-        view,
-        left_out,
-    )
-
-
-def _radius_lines(group: Group, rank: dict[Measure, int]) -> list[_RadiusLine]:
-    """For each kind of measure and of threat, the mean curve of the group's most used evaluation that has one."""
-    lines: dict[tuple[str, str], _RadiusLine] = {}
-    for measure in sorted(group.kept.keys() & rank.keys(), key=rank.__getitem__):
-        if not (threat := measure.threat):
-            continue
-        key, factor, _ = threat.axis
-        reports = [model.kept[measure].record.report for model in group.models if measure in model.kept]
-        curves = [[point for point in each.curve if getattr(point, key, None) is not None] for each in reports]
-        # Two points, as a certification that stopped early leaves, say nothing about the radii between them.
-        if curves := [curve for curve in curves if len(curve) > 2]:
-            # Only the seeds whose curves have the same radii and images are averaged.
-            alike = max(partition(curves, _radii_and_images), key=len)
-            points = [
-                Point(factor * getattr(seeds[0], key), Estimate.of(100 * point.accuracy for point in seeds), group)
-                for seeds in zip(*alike, strict=True)
-            ]
-            line = _RadiusLine(group, measure, threat, points, alike[0][0].examples or measure.images)
-            lines.setdefault((measure.kind, threat.kind), line)
-    return list(lines.values())
-
-
-def _radii_and_images(curve: list[CurvePoint]) -> tuple[object, ...]:
-    return tuple((point.epsilon, point.scale, point.examples) for point in curve)
+    whole = [each.group for each in points.itertuples() if each.seeds == len(each.group.models)]
+    left_out += panel.lacking(panel.groups, curves.group, "such curve")
+    left_out += panel.lacking(sample, whole, "curve over the same radii and images for some seed")
+    points = points.assign(y_label=y_label, variant=points.group.map(panel.variants()), line=points.group)
+    title = f"{what} against the size of the threat"
+    return Chart(name + tag, title, caption, "radius", Axis(first.threat.axis[2]), points, panel, left_out)

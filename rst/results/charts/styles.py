@@ -6,27 +6,15 @@ from typing import Any
 from matplotlib import colormaps
 from matplotlib.colors import to_hex, to_rgb
 
-from rst.results.charts.chart import Chart, Series
-from rst.results.settings import counted, partition, spread_out
+from rst.results.charts.chart import MAX_COLOURS, Chart
+from rst.results.names import counted
+from rst.results.settings import partition, spread_out
 
 # Okabe and Ito's, which colour-blind readers can tell apart, then three of Paul Tol's.
-_COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#000000",
-    "#882255",
-    "#999933",
-    "#332288",
-)
-OTHERS = "#BBBBBB"
+_COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000 #882255 #999933 #332288".split()  # noqa: SIM905
 _MARKERS = "os^DvPX<>p"
 _DASHES: tuple[Any, ...] = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
 _MAX_ENTRIES, _MAX_VARIANTS = 12, 6
-Key = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -38,57 +26,53 @@ class Style:
     """One of too many to name: drawn without bars."""
 
 
-def key_of(series: Series) -> Key:
-    return series.method, series.variant
+_OTHERS, _TEACHER = Style("#BBBBBB", ".", thin=True), Style("#555555", "h")
 
 
-def styles_of(chart: Chart) -> tuple[dict[Key, Style], list[tuple[Series, str, Style]]]:
-    """Each series' style, and the legend's entries. A method has the same colour in every figure of its panel."""
-    drawn = [series for plot in chart.plots for series in plot.series if series.shape != "published"]
-    methods = partition({key_of(series): series for series in drawn}.values(), lambda series: series.method)
-    if len(methods) == 1 and methods[0][1:]:
-        return _by_variant(methods[0])
-    coloured = chart.view.coloured
-    crowded = sum(map(len, methods)) > _MAX_ENTRIES or max(map(len, methods), default=0) > _MAX_VARIANTS
-    styles: dict[Key, Style] = {}
-    entries, others = [], []
-    for variants in methods:
-        first = variants[0]
-        if first.method not in coloured:
-            styles |= dict.fromkeys(map(key_of, variants), Style(OTHERS, thin=True))
-            others.append(first)
+def styles_of(chart: Chart) -> tuple[dict[str, Style], dict[str, Style]]:
+    """The style of each `legend` of the points, and the legend's entries. A method keeps its colour in every figure."""
+    series = chart.points.drop_duplicates("legend")
+    methods = partition(series.itertuples(), lambda each: each.group.method)
+    teachers = {each.legend: _TEACHER for each in series.itertuples() if each.group.is_teacher}
+    methods = [variants for variants in methods if not variants[0].group.is_teacher]
+    if len(methods) == 1 and len(methods[0]) > 2:
+        styles, entries = _by_variant([each.legend for each in methods[0]])
+    else:
+        styles, entries = _by_method(chart, {part[0].group.method: [each.legend for each in part] for part in methods})
+    return styles | teachers, entries | ({"Teacher": _TEACHER} if teachers else {})
+
+
+def _by_method(chart: Chart, methods: dict[str, list[str]]) -> tuple[dict[str, Style], dict[str, Style]]:
+    # Of too many methods, the most robust get the colours.
+    leading = list(dict.fromkeys(group.method for group in chart.panel.ranked))[:MAX_COLOURS]
+    coloured = [method for method in chart.panel.methods if method in leading]
+    sizes = list(map(len, methods.values()))
+    crowded = sum(sizes) > _MAX_ENTRIES or max(sizes, default=0) > _MAX_VARIANTS
+    styles = {label: _OTHERS for labels in methods.values() for label in labels}
+    entries = {}
+    for method, colour, marker in zip(coloured, _COLOURS, _MARKERS, strict=False):
+        labels, style = methods.get(method, []), Style(colour, marker)
+        if crowded and labels[1:]:
+            styles |= dict.fromkeys(labels, replace(style, thin=True))
+            entries[f"{method} ({counted(len(labels), 'setting')})"] = replace(style, thin=True)
             continue
-        at = coloured.index(first.method)
-        style = Style(_COLOURS[at], _MARKERS[at])
-        if crowded and variants[1:]:
-            styles |= dict.fromkeys(map(key_of, variants), replace(style, thin=True))
-            entries.append((first, f"{first.method} ({counted(len(variants), 'setting')})", replace(style, marker=".")))
-            continue
-        for rank, series in enumerate(variants):
-            colour = _lighter(style.colour, min(0.15, 0.5 / len(variants)) * rank)
-            styles[key_of(series)] = replace(style, colour=colour, dash=_DASHES[rank % len(_DASHES)])
-            entries.append((series, series.label, styles[key_of(series)]))
-    if others:
-        entries.append((others[0], counted(len(others), "other method"), Style(OTHERS)))
+        for rank, label in enumerate(labels):
+            shade = _lighter(colour, min(0.15, 0.5 / len(labels)) * rank)
+            styles[label] = entries[label] = Style(shade, marker, _DASHES[rank % len(_DASHES)])
+    if others := methods.keys() - coloured:
+        entries[counted(len(others), "other method")] = _OTHERS
     return styles, entries
 
 
-def _by_variant(variants: list[Series]) -> tuple[dict[Key, Style], list[tuple[Series, str, Style]]]:
+def _by_variant(labels: list[str]) -> tuple[dict[str, Style], dict[str, Style]]:
     """With one method, its variants get the colours: a scale, since they come in order of their settings."""
-    crowded = len(variants) > _MAX_ENTRIES
-    styles = {
-        key_of(series): Style(
-            to_hex(colormaps["viridis"](0.85 * rank / (len(variants) - 1))),
-            "o" if crowded else _MARKERS[rank % len(_MARKERS)],
-            thin=crowded,
-        )
-        for rank, series in enumerate(variants)
-    }
-    named = spread_out(variants, 6) if crowded else variants
-    entries = [(series, series.label, styles[key_of(series)]) for series in named]
-    if crowded:
-        entries.append((variants[0], f"and {len(variants) - len(named):,} between these", Style("none")))
-    return styles, entries
+    crowded = len(labels) > _MAX_ENTRIES
+    shades = [to_hex(colormaps["viridis"](0.8 * rank / (len(labels) - 1))) for rank in range(len(labels))]
+    styles = {label: Style(shades[at], _MARKERS[at % len(_MARKERS)], thin=crowded) for at, label in enumerate(labels)}
+    if not crowded:
+        return styles, styles
+    named = {label: styles[label] for label in spread_out(labels, 6)}
+    return styles, named | {f"and {len(labels) - len(named):,} between these": Style("none")}
 
 
 def _lighter(colour: str, amount: float) -> str:

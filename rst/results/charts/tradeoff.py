@@ -1,77 +1,76 @@
-"""Robust against standard accuracy, with one colour and one line for each method."""
+"""Robust against standard accuracy, with one colour for each method, and the teacher at the accurate end."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import pandas as pd
 
-from rst.results import varying
-from rst.results.charts.chart import Axis, Chart, PanelView, Plot, Point, Series
+from rst.results.charts.against import RADIUS, numbers_among
+from rst.results.charts.chart import Axis, Chart, spelling
 from rst.results.columns import Column, explanations
-from rst.results.groups import Group
 from rst.results.names import slug
+from rst.results.panels import Panel
 from rst.results.published import published_for
-from rst.results.settings import partition
-from rst.results.statistics import Estimate
+from rst.results.settings import in_order
 
 _MAX_CHARTS = 4
 
 
-def tradeoff_charts(view: PanelView) -> list[Chart]:
+def tradeoff_charts(panel: Panel) -> list[Chart]:
     """`tradeoff` for the trainings' own attack, and `tradeoff_NAME` for each of the next most used measures."""
     charts: dict[str, Chart] = {}
-    for at, column in enumerate(view.robust[:_MAX_CHARTS]):
-        series = list(_all_series(view, column))
-        points = sum(len(each.points) for each in series)
+    lines = _lines(panel)
+    for at, column in enumerate(panel.robust[:_MAX_CHARTS]):
+        points = _points(panel, column, lines, with_teachers=at == 0)
         # A lone point shows nothing, but scripts expect the first chart of every panel of trainings.
-        if points < (1 if at == 0 and view.panel.is_of_trainings else 2):
+        if points["mean"].count() < (1 if at == 0 and panel.is_of_trainings else 2):
             continue
-        name = f"tradeoff{f'_{slug(column.heading).lower()}' if at else ''}{view.suffix}"
-        front = any(each.shape == "front" for each in series)
-        caption = f"{explanations([*view.standard_for(column), column])} {view.how_to_read}" + (
-            " A line joins those of a method's points that none of its others beats on both axes." if front else ""
-        )
-        drawn = {point.group for each in series for point in each.points}
-        no_standard = [group for group in column.kept if group not in drawn]
-        left_out = view.without_result(column) + view.left_out(no_standard, "no standard accuracy")
-        plot = Plot(column.axis_label(), series + _published(view, column))
-        title = f"The trade-off: {column.heading}"
-        chart = Chart(name, title, caption, "tradeoff", Axis("Standard accuracy (%)"), [plot], view, left_out)
-        charts.setdefault(name, chart)
+        caption = f"{explanations([*points.column_x.unique(), column])} A line joins runs that differ in one number."
+        teachers = points[~points.group.isin(panel.groups)]
+        if teachers["mean"].isna().any():
+            caption += " An upright line is a teacher that was not attacked."
+        if fewer := {each.images for each in teachers.measure.dropna() if each.images < column.measure.images}:
+            caption += f" The teacher was attacked on only {min(fewer):,} images."
+        left_out = panel.lacking(panel.groups, points.group, f"result for {column.name} beside a standard accuracy")
+        points = pd.concat([points, *_published(points)]).assign(y_label=column.axis_label)
+        name = f"tradeoff{f'_{slug(column.name).lower()}' if at else ''}"
+        title = "The trade-off" + ("" if column.heading == "Robust" else f": {column.heading}")
+        axis = Axis("Standard accuracy (%)")
+        charts.setdefault(name, Chart(name, title, caption, "tradeoff", axis, points, panel, left_out))
     return list(charts.values())
 
 
-def _all_series(view: PanelView, column: Column) -> Iterator[Series]:
-    panel, robust = view.panel, column.kept
-    standard = {group: mean for each in view.standard_for(column) for group, mean in each.kept.items()}
-    for method, groups in panel.methods.items():
-        keys = [key for key in panel.varied[method] if not key.startswith("threat.")]
-        drawn = sorted((group for group in groups if group in robust and group in standard), key=_threat)
-        # Results at different radii share a line only if the radius is all that varies.
-        by_threat = len(panel.threats) > 1 and (bool(keys) or not panel.varied[method])
-        keys = keys or panel.varied[method]
-        along = keys[0] if len(keys) == 1 and varying.is_numeric(groups, keys[0]) else None
-        for line in partition(drawn, _threat if by_threat else lambda _: None):
-            if along:
-                line.sort(key=lambda group: varying.raw(group, along) or 0)
-            points = [
-                Point(standard[group].mean, robust[group], group, standard[group].spread, varying.describe(group, keys))
-                for group in line
-            ]
-            points = [replace(point, spelling=view.spelling(point.group)) for point in points]
-            variant = varying.cell(line[0], "threat") if by_threat else ""
-            yield Series(method, variant, points, "line" if along or len(points) == 1 else "front")
+def _points(panel: Panel, column: Column, lines: pd.DataFrame, *, with_teachers: bool) -> pd.DataFrame:
+    means = panel.means[~panel.means.is_last]
+    # A certified accuracy is the smoothed classifier's, and so must the standard one be.
+    smoothed = column.measure.details if column.measure.kind == "certified" else None
+    standard = [each for each in panel.columns if each.measure.kind == "standard"]
+    standard = [each for each in standard if (None if each.measure.is_clean else each.measure.details) == smoothed]
+    xs = means[means.column.isin(standard)].drop_duplicates("group")[["group", "column", "mean", "spread"]]
+    xs = xs.rename(columns={"column": "column_x", "mean": "x", "spread": "x_spread"})
+    points = lines.merge(xs).merge(means[means.column == column], on="group", how="left")
+    points = points[points["mean"].notna() | (~points.group.isin(panel.groups) & with_teachers)]
+    return points.assign(form=points["mean"].isna().map({False: "line", True: "upright"}))
 
 
-def _threat(group: Group) -> tuple[object, ...]:
-    return group.threat or ()
+def _lines(panel: Panel) -> pd.DataFrame:
+    """Each group's line, along the number that joins most of its method's groups, in the order of that number."""
+    rows, notes = [], panel.variants("threat")
+    numbers = {key: panel.lines(key) for key in [*numbers_among(panel.all_varied, panel.groups), ""]}
+    for groups in [*panel.methods.values(), [group for group in panel.rows if group.is_teacher]]:
+        keys = [key for key in numbers if groups and key in panel.varied.get(groups[0].method, [])]
+        # Results at different radii share a line only if the radius is the only number that varies.
+        keys = [key for key in keys if key != RADIUS] or keys
+        along = min(keys, key=lambda key: len({numbers[key][group] for group in groups}), default="")
+        for group in sorted(groups, key=lambda group: (group.block[0], in_order(group.values.get(along)))):
+            threat = group.cell("threat") if panel.threats[1:] else ""
+            variant, note = ("", threat) if along == RADIUS else (threat, notes[group])
+            rows.append((group, numbers[along][group], variant, note, spelling(panel, group)))
+    return pd.DataFrame(rows, columns=["group", "line", "variant", "note", "series"])
 
 
-def _published(view: PanelView, column: Column) -> list[Series]:
-    """The paper's results, for the groups that were trained and, in this column, evaluated as the paper's were."""
-    series = []
-    for group, measure in column.measures.items():
-        score = group.first.kept.get(measure)
-        entry = published_for(score.record) if score and column.kind == "attacked" else None
-        if entry and entry.robust[0].isdigit():
-            point = Point(float(entry.standard), Estimate.of([float(entry.robust)]), group)
-            series.append(Series(view.panel.method_of[group], "", [point], "published"))
-    return series
+def _published(points: pd.DataFrame) -> list[pd.DataFrame]:
+    """The paper's results, for the groups that were trained and, in these points, evaluated as the paper's were."""
+    stars = [
+        {"group": each.group, "variant": each.variant, "x": float(row.standard), "mean": float(row.robust)}
+        for each in points.dropna(subset="mean").itertuples()
+        if (row := published_for(each.group, each.measure)) and row.robust[0].isdigit()
+    ]
+    return [pd.DataFrame(stars).assign(form="published")] if stars else []

@@ -1,201 +1,169 @@
-"""The tables of accuracies: of each group, of each figure's differences, and of each run."""
+"""The tables of accuracies: of each group, and of each run."""
 
 from collections import Counter
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any
 
-from rst.results import varying
-from rst.results.charts.chart import Chart, PanelView
-from rst.results.columns import Column, explanations
+import pandas as pd
+from scipy.stats import ttest_ind_from_stats
+
+from rst.results.columns import explanations
 from rst.results.groups import Group
 from rst.results.measures import robust_measure
-from rst.results.names import heading, lower_first
-from rst.results.panels import Panel, block_of
+from rst.results.names import ABSENT, counted, heading, listed, lower_first
+from rst.results.panels import Panel
 from rst.results.published import PaperResult, published_for
-from rst.results.runs import RunRecord, standard_of
-from rst.results.settings import counted, in_order, listed, partition
-from rst.results.statistics import LEVEL, Estimate, clear_winner
-from rst.results.tables.table import ResultTable, describe_rows
+from rst.results.runs import RunRecord
+from rst.results.scores import CONFIDENCE, averaged
+from rst.results.settings import in_order, partition
+from rst.results.tables.table import ResultTable, describe_rows, leak_sentences, number, setting_keys, with_spread
 
-_SPREAD = "mean ± sample standard deviation over seeds."
-_MAX_COLUMNS = 8  # of accuracies; more go into a further table
-
-
-class _Accuracies(NamedTuple):
-    """One printed column."""
-
-    heading: str
-    column: Column
-    estimates: dict[Group, Estimate]
+_MAX_COLUMNS = 6  # of accuracies; more go into a further table
+PUBLISHED_CAPTION = (
+    "Published results are those of Raghunathan et al. (2020), not measured here; a cited one is another paper's run."
+)
 
 
-def accuracy_tables(view: PanelView, *, with_published: bool = True) -> list[ResultTable]:
-    """A row for each group: its method, the settings that vary, and each accuracy that was measured of it."""
-    panel, columns = view.panel, view.columns
-    first = _accuracy_table(panel, columns[:_MAX_COLUMNS], is_first=True)
-    starts = range(_MAX_COLUMNS, len(columns), _MAX_COLUMNS)
-    further = [_accuracy_table(panel, columns[start : start + _MAX_COLUMNS], is_first=False) for start in starts]
-    return [_with_published(first, panel.groups) if with_published else first, *further]
+def accuracy_tables(panel: Panel) -> list[ResultTable]:
+    """A row for each group: its method, the settings that tell it apart, and each accuracy that was measured of it."""
+    means = _with_headings(panel)
+    table_of = means.heading.factorize()[0] // _MAX_COLUMNS
+    return [_table(panel, shown, is_first=not at) for at, shown in means.groupby(table_of)]
 
 
-def _accuracy_table(panel: Panel, columns: list[Column], *, is_first: bool) -> ResultTable:
-    """The first table has every group of the panel. A further one has only those with a result in its columns."""
-    results = [each for column in columns for each in _best_and_last(column)]
-    measured = {group for each in results for group in each.estimates}
-    groups = [group for group in panel.groups if is_first or group in measured]
-    cells, text_columns = describe_rows(panel, groups)
+def _with_headings(panel: Panel) -> pd.DataFrame:
+    """The panel's means in the order of their columns, of which those with a best and a last epoch become two."""
+    means = panel.by_column(panel.means)
+    both = set(means.column[means.is_last])
+    # A training that chose no epoch kept its last.
+    is_last = means.is_last | means.group.map(lambda group: bool(group.training) and not group.selects)
+    means["heading"] = [
+        f"{column.heading}, {'last' if last else 'best'}" if column in both else column.heading
+        for column, last in zip(means.column, is_last, strict=True)
+    ]
+    return means.assign(place=means.column.map(panel.columns.index), at_end=is_last).sort_values(["place", "at_end"])
+
+
+def _table(panel: Panel, means: pd.DataFrame, *, is_first: bool) -> ResultTable:
+    """The first table has every row of the panel. A further one has only those with a result in its columns."""
+    measured = set(means.group)
+    groups = [group for group in panel.rows if is_first or group in measured]
+    cells = describe_rows(panel, groups)
     if any(group.origin for group in groups):
         cells["Seeds"] = [str(len(group.models)) for group in groups]
     for kind in ("standard", "robust") if is_first else ():
-        if any(estimates := [group.validation_accuracy(kind) for group in groups]):
-            cells[f"Validation {kind}"] = list(map(_cell, estimates, groups))
-    header = [*cells, *(each.heading for each in results)]
-    rows = [
-        [*start, *(_cell(each.estimates.get(group), group) for each in results)]
-        for group, *start in zip(groups, *cells.values(), strict=True)
-    ]
-    blocks = partition(range(len(groups)), lambda row: block_of(groups[row]))
-    # Where settings are being tuned, marking the best on the test set would invite choosing by it.
-    competing = [block for block in blocks if not _is_tuning(panel, [groups[row] for row in block])]
-    bold = {
-        (row, len(cells) + at)
-        for at, each in enumerate(results)
-        for block in competing
-        if (row := _winner(each, {row: groups[row] for row in block})) is not None
-    }
-    caption = _caption(panel, groups, results, has_bold=bool(bold), has_blocks=len(blocks) > 1)
-    rules = {block[0] for block in blocks[1:]} if len(blocks) < len(groups) else set()
+        if validation := validation_means(groups, kind):
+            cells[f"Validation {kind}"] = [with_spread(validation[g]) if g in validation else ABSENT for g in groups]
+    bold, row_of = set(), {group: at for at, group in enumerate(groups)}
+    for name, column in means.groupby("heading", sort=False):
+        texts = {each.group: _cell(each) for each in column.itertuples()}
+        cells[name] = [texts.get(group, ABSENT) for group in groups]
+        blocks = partition(column.itertuples(), lambda each: each.group.block)
+        bold |= {(row_of[winner], name) for block in blocks if (winner := _winner(block))}
+    starts = [row_of[block[0]] for block in partition(groups, lambda group: group.block)]
+    caption = " ".join(_caption(panel, groups, means))
+    if bold:
+        among = "block" if starts[1:] else "column"
+        caption += f" Bold: above every other result of its {among} by Welch's t-test at the 5% level."
     title = panel.title + ("" if is_first else " (further results)")
-    return ResultTable(title, caption, header, rows, frozenset(text_columns), bold, rules)
+    return ResultTable(title, caption, cells, bold, set(starts[1:]) if len(starts) < len(groups) else set())
 
 
-def _is_tuning(panel: Panel, groups: list[Group]) -> bool:
-    """Whether some method has several settings with a validation accuracy."""
-    return max(Counter(panel.method_of[group] for group in groups if group.validation).values(), default=0) > 1
+def validation_means(groups: list[Group], kind: str) -> dict[Group, Any]:
+    """The `averaged` accuracy on validation images of each group that has one. `kind` is standard or robust."""
+    scores = [(group, getattr(score, kind)) for group in groups for score in group.validation]
+    known = [{"group": group, "accuracy": 100 * accuracy} for group, accuracy in scores if accuracy is not None]
+    return {each.group: each for each in averaged(pd.DataFrame(known), ["group"]).itertuples()} if known else {}
 
 
-def _with_published(table: ResultTable, groups: list[Group]) -> ResultTable:
-    """Add the paper's results beside the groups that ran with its very settings, if there are any."""
-    published = list(map(_published, groups))
-    if not any(published):
-        return table
-    return replace(
-        table,
-        caption=f"{table.caption} Published results are those of Raghunathan et al. (2020), not measured here; "
-        "a cited one is another paper's run.",
-        header=[*table.header, "Published standard", "Published robust", "Source"],
-        rows=[
-            [*row, *([entry.standard, entry.robust, entry.source] if entry else ["", "", ""])]
-            for row, entry in zip(table.rows, published, strict=True)
-        ],
-        text_columns=table.text_columns | {len(table.header) + 2},
-    )
+def _cell(mean: Any) -> str:
+    """The accuracy, and in brackets where it has fewer seeds than its row or fewer images than its column."""
+    fewer = [counted(mean.seeds, "seed")] if mean.seeds < len(mean.group.models) else []
+    fewer += [counted(mean.measure.images, "image")] if mean.measure.images < mean.column.measure.images else []
+    return with_spread(mean) + (f" ({', '.join(fewer)})" if fewer else "")
 
 
-def _best_and_last(column: Column) -> list[_Accuracies]:
-    """Two columns where some runs kept their best epoch and their last was measured too. The others kept their last."""
-    kept, last = column.kept, column.last
-    if not last:
-        return [_Accuracies(column.heading, column, kept)]
-    best = {group: estimate for group, estimate in kept.items() if group.selects or not group.training}
-    last |= {group: estimate for group, estimate in kept.items() if group not in best}
-    both = [_Accuracies(f"{column.heading}, best", column, best), _Accuracies(f"{column.heading}, last", column, last)]
-    return [each for each in both if each.estimates]
+def _winner(means: list[Any]) -> Group | None:
+    """The group with the highest mean, if Welch's test tells it from each of the others."""
+    means = sorted((each for each in means if not each.group.is_teacher), key=lambda each: -each.mean)
+    # Where settings are being tuned, marking the best on the test set would invite choosing by it.
+    is_tuning = max(Counter(each.group.method for each in means if each.group.validation).values(), default=0) > 1
+    if len(means) < 2 or is_tuning or means[0].group.leaks or any(each.seeds < 2 for each in means):
+        return None
+    # On a small test set two seeds often get the same count by chance, which does not mean that seeds never differ.
+    # So no spread is taken to be below that of rounding to whole images.
+    best, *others = ((each.mean, max(each.spread, 100 / each.measure.images / 12**0.5), each.seeds) for each in means)
+    tests = (ttest_ind_from_stats(*best, *other, equal_var=False) for other in others)
+    return means[0].group if all(test.pvalue < 1 - CONFIDENCE for test in tests) else None
 
 
-def _cell(estimate: Estimate | None, group: Group) -> str:
-    if estimate is None:
-        return varying.ABSENT
-    return str(estimate) + (f" ({counted(estimate.seeds, 'seed')})" if estimate.seeds < len(group.models) else "")
-
-
-def _winner(results: _Accuracies, block: dict[int, Group]) -> int | None:
-    rows = [row for row, group in block.items() if group in results.estimates]
-    at = clear_winner([results.estimates[block[row]] for row in rows], 100 / results.column.measure.images)
-    return None if at is None else rows[at]
-
-
-def _published(group: Group) -> PaperResult | None:
-    entries = (published_for(record) for model in group.models for record in model.records)
-    return next(filter(None, entries), None)
-
-
-def _caption(panel: Panel, groups: list[Group], results: list[_Accuracies], *, has_bold: bool, has_blocks: bool) -> str:
-    several_seeds = any(len(group.models) > 1 for group in groups)
-    sentences = [f"Accuracy in %: {_SPREAD}" if several_seeds else "Accuracy in %."]
-    shared = [
-        f"{values.pop():,} {noun}"
-        for noun, key in (("labels", "labels"), ("images in the pool", "pool"))
-        if len(values := {varying.raw(group, key) for group in groups} - {None}) == 1
-    ]
-    shared += [f"for {panel.threats[0].label}"] if len(panel.threats) == 1 else []
-    if shared and groups[0].training:
-        sentences.append(f"Trained with {', '.join(shared)}.")
-    sentences.append(explanations(list(dict.fromkeys(each.column for each in results))))
+def _caption(panel: Panel, groups: list[Group], means: pd.DataFrame) -> list[str]:
+    spread = ", as the mean ± standard deviation over seeds" if means.seeds.max() > 1 else ""
+    sentences = [f"Accuracy in %{spread}.", explanations(list(means.column.unique()))]
+    labels, pools = ({getattr(group, key) for group in groups} - {None, 0} for key in ("labelled", "pool"))
+    if len(labels) == 1:
+        sentences.append(f"Each model was trained with {counted(min(labels), 'label')}.")
+    if pools:
+        sentences.append(f"A pool has {' to '.join(f'{size:,}' for size in sorted({min(pools), max(pools)}))} images.")
     if any(group.selects for group in groups):
-        sentences.append(
-            "Best is the epoch that a validation set chose. A column that says neither best nor last has the best "
-            "epoch of the runs that chose one."
-            if any(each.heading == each.column.heading for each in results)
-            else "Best is the epoch that a validation set chose."
-        )
+        sentences.append("Best is the epoch that a validation set chose, and it counts where a column says neither.")
     if any(group.validation for group in groups):
         sentences.append(
-            "Validation: accuracy at that epoch on held-out labelled images, under the attack that selection.* names. "
-            "Choose settings by it, and not by the columns after it, which are on the test set."
+            "Validation: accuracy at that epoch on held-out labelled images. Choose settings by it, and not by the "
+            "columns after it, which are on the test set."
         )
-    if has_bold:
-        among = "of its block" if has_blocks else "of its column"
-        sentences.append(f"Bold: above every other result {among} by Welch's t-test at the {LEVEL:.0%} level.")
-    if hidden := [lower_first(heading(key)) for key in panel.between_methods if key not in panel.columns]:
-        sentences.append(f"The rows also differ in {listed(hidden)}.")
-    if rescued := [panel.full_name(group) for group in groups if _collapsed(group)]:
+    shown = setting_keys(panel)
+    # A network's name stands for its keys.
+    hidden = [key for key in (*panel.all_varied, *panel.between_methods) if key not in shown]
+    hidden = [key for key in hidden if not key.startswith(("threat.", *(f"{each}." for each in shown)))]
+    if hidden:
+        sentences.append(f"The rows also differ in: {listed(lower_first(heading(key)) for key in hidden)}.")
+    runs = [(group, run.report) for group in groups if not group.is_teacher for run in group.runs]
+    if rescued := [panel.full_names[group] for group, report in runs if (report.guard or {}).get("collapses")]:
         sentences.append(
             f"The check for catastrophic overfitting stepped in for {listed(rescued, separator='; ')}, "
             "so their training was not as the settings say throughout."
         )
-    records = ((panel.method_of[group], each.first) for group in groups for each in group.models)
-    outside = sorted({(name, text) for name, record in records if (text := record.report.outside_data)})
-    for part in partition(outside, lambda pair: pair[1]):
-        sentences.append(f"Outside data in {listed(name for name, _ in part)}: {part[0][1].rstrip('.')}.")
-    return " ".join(sentences)
+    if unscored := max(report.left_out or 0 for _, report in runs):
+        sentences.append(f"Up to {counted(unscored, 'test image')} that a model had learnt from went unscored.")
+    for part in partition((each for each in runs if each[1].outside_data), lambda each: each[1].outside_data):
+        sentences.append(f"Outside data in {listed(group.method for group, _ in part)}: {part[0][1].outside_data}")
+    return [f"{sentence.rstrip('.')}." for sentence in sentences] + leak_sentences(groups)
 
 
-def _collapsed(group: Group) -> bool:
-    return any((model.first.report.guard or {}).get("collapses") for model in group.models)
+def published_cells(rows: list[PaperResult | None]) -> dict[str, list[str]]:
+    """The columns with the paper's results."""
+    is_pgd = any(row and row.table != "table_1_spatial" for row in rows)
+    return {
+        "Published standard": [row.standard if row else ABSENT for row in rows],
+        "Published PGD" if is_pgd else "Published robust": [row.robust if row else ABSENT for row in rows],
+        "Published as": [row.name + row.citation if row else ABSENT for row in rows],
+    }
 
 
-def difference_table(chart: Chart) -> ResultTable:
-    """The points of one of the paper's figures."""
-    [plot] = chart.plots
-    rows = [
-        [f"{series.label} (published)", f"{point.x:,}", varying.ABSENT, str(point.y)]
-        if series.shape == "published"
-        else [series.label, f"{point.x:,}", str(point.y.seeds), str(point.y)]
-        for series in plot.series
-        for point in series.points
-    ]
-    title = f"{chart.title} ({chart.view.panel.title})"
-    return ResultTable(title, f"{plot.y_label}: {_SPREAD}", ["Method", "Labels", "Seeds", "Difference"], rows)
+def main_tables(panel: Panel) -> list[ResultTable]:
+    """The tables of accuracies, with the paper's results beside the groups that ran with its very settings."""
+    first, *further = accuracy_tables(panel)
+    published = {
+        each.group: row for each in panel.kept.itertuples() if (row := published_for(each.group, each.measure))
+    }
+    if published:
+        cells = first.cells | published_cells(list(map(published.get, panel.rows)))
+        first = replace(first, caption=f"{first.caption} {PUBLISHED_CAPTION}", cells=cells)
+    return [first, *further]
 
 
-def run_table(records: list[RunRecord]) -> ResultTable:
+def run_table(runs: list[RunRecord]) -> ResultTable:
     """Each folder's own results."""
-    rows = []
-    for record in sorted(records, key=lambda record: in_order(record.place)):
-        measure, standard = robust_measure(record), standard_of(record.report)
-        rows.append(
-            [
-                record.place,
-                str(record.origin.seed) if record.origin else varying.ABSENT,
-                varying.ABSENT if standard is None else f"{100 * standard:.2f}",
-                f"{measure.name}, {measure.threat.label}" if measure.threat else measure.name,
-                f"{measure.images:,}",
-                f"{100 * record.report.robust_accuracy:.2f}",
-            ]
-        )
-    header = ["Run", "Seed", "Standard", "Evaluation", "Images", "Accuracy"]
-    hardware = listed(sorted({record.report.hardware for record in records} - {""}), separator="; ")
-    return ResultTable(
-        "Runs", f"Accuracy in %. Hardware: {hardware or 'not recorded'}.", header, rows, frozenset({0, 3})
-    )
+    runs = sorted(runs, key=lambda run: in_order(run.place))
+    measures = list(map(robust_measure, runs))
+    cells = {
+        "Run": [run.place + (" (leak)" if run.report.leaks else "") for run in runs],
+        "Seed": [str(run.origin.seed) if run.origin else ABSENT for run in runs],
+        "Standard": [number(run.report.standard and 100 * run.report.standard) for run in runs],
+        "Evaluation": [f"{each.name}, {each.threat.label}" if each.threat else each.name for each in measures],
+        "Images": [f"{run.report.examples:,}" for run in runs],
+        "Accuracy": [number(100 * run.report.robust_accuracy) for run in runs],
+    }
+    hardware = listed(sorted({run.report.hardware for run in runs} - {""}), separator="; ")
+    return ResultTable("Runs", f"Accuracy in %. Hardware: {hardware or 'not recorded'}.", cells)

@@ -1,109 +1,91 @@
-"""The two ways to say which is better: differences from a baseline, and the best setting on validation images."""
+"""The ways to say which is better: differences by seed or by image, and the best setting on validation images."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import Any
 
-from rst._runtime.validation import best_settings
-from rst.results import varying
-from rst.results.charts.chart import PanelView
-from rst.results.columns import Column, explanations
+import pandas as pd
+
+from rst._runtime.validation import BestSetting, best_settings
+from rst.results.columns import explanations
 from rst.results.groups import Group
-from rst.results.pairs import Baseline, Pair, with_baselines
+from rst.results.names import ABSENT, counted, heading, listed, lower_first
+from rst.results.pairs import differing_keys
 from rst.results.panels import Panel
-from rst.results.settings import counted, listed, partition
-from rst.results.statistics import CONFIDENCE, Estimate
-from rst.results.tables.table import ResultTable, describe_rows
+from rst.results.scores import CONFIDENCE, averaged
+from rst.results.settings import partition
+from rst.results.tables.table import ResultTable, describe_rows, leak_sentences, number, with_interval
 
 
-@dataclass(frozen=True)
-class PairedDifference:
-    """A group's accuracy minus its baseline's, in points, over the seeds that both have."""
-
-    pair: Pair
-    column: Column
-
-    @property
-    def estimate(self) -> Estimate:
-        return Estimate.of(100 * (ours - theirs) for ours, theirs in self.pair.accuracies.values())
-
-
-def paired_differences(view: PanelView, baseline: Baseline) -> tuple[list[PairedDifference], list[str]]:
-    """Each group against its baseline under every measure that they share, and notes on what is not."""
-    trained = [group for group in view.panel.groups if group.training]
-    baselines = [group for group in trained if baseline.includes(group)]
-    others = [group for group in trained if not baseline.includes(group)]
-    candidates = (
-        PairedDifference(Pair(group, theirs, column.measures[group]), column)
-        for group, theirs in with_baselines(others, baselines)
-        for column in view.columns
-        if group in column.measures
-    )
-    differences = [each for each in candidates if each.pair.accuracies]
-    compared = {each.pair.group for each in differences}
-    lack = f"no run of {baseline.text} with the same seed, labelled images, threat and test images"
-    sentences = view.left_out([group for group in others if group not in compared], lack)
-    found = {(each.pair.group, each.column) for each in differences}
-    for column in view.columns:
-        unmatched = [group for group in column.kept if group in compared and (group, column) not in found]
-        sentences += view.left_out(unmatched, f"no run of {baseline.text} with a result for {column.heading}")
-    return differences, [f"Not compared: {sentence} ({view.panel.title})." for sentence in sentences]
+def mean_differences(panel: Panel, pairs: pd.DataFrame) -> pd.DataFrame:
+    """The `averaged` difference of each group from each of its baselines in each column, in the table's order."""
+    means = averaged(pairs, ["group", "baseline", "column", "measure"], "difference")
+    rows = {group: at for at, group in enumerate(panel.rows)}
+    places = {
+        "row": means.group.map(rows),
+        "other": means.baseline.map(rows),
+        "place": means.column.map(panel.columns.index),
+    }
+    return means.assign(**places).sort_values(list(places))
 
 
-def baseline_table(view: PanelView, baseline: str, differences: list[PairedDifference]) -> ResultTable:
-    """A row for each group and baseline, and a column for each measure."""
-    panel = view.panel
-    lines = partition(differences, lambda each: (each.pair.group, each.pair.baseline))
-    groups = [line[0].pair.group for line in lines]
-    cells, text_columns = describe_rows(panel, groups)
-    if len({view.spellings[each.pair.baseline] for each in differences}) > 1:
-        text_columns.add(len(cells))
-        cells["Baseline"] = [panel.name_in_block(line[0].pair.baseline) for line in lines]
-    seeds = [max(each.estimate.seeds for each in line) for line in lines]
-    cells["Paired seeds"] = list(map(str, seeds))
-    used = {each.column for each in differences}
-    columns = [column for column in view.columns if column in used]
-    header, rows = [*cells, *(column.heading for column in columns)], []
-    for line, most, *start in zip(lines, seeds, *cells.values(), strict=True):
-        estimates = {each.column: each.estimate for each in line}
-        rows.append([*start, *(_with_interval(estimates.get(column), most) for column in columns)])
+def difference_table(panel: Panel, title: str, means: pd.DataFrame) -> ResultTable:
+    """A row for each group and baseline of the `mean_differences`, and a column for each measure."""
+    lines = partition(means.itertuples(), lambda each: (each.group, each.baseline))
+    pairs = [(line[0].group, line[0].baseline) for line in lines]
+    cells = describe_rows(panel, [group for group, _ in pairs])
+    baselines = [panel.names_in_block[theirs] for _, theirs in pairs]
+    if len(set(baselines)) > 1:
+        cells["Baseline"] = baselines
+    cells["Paired seeds"] = [str(max(each.seeds for each in line)) for line in lines]
+    columns = [column for column in panel.columns if column in set(means.column)]
+    for column in columns:
+        cells[column.heading] = [_cell(line, column) for line in lines]
+    caption = [
+        f"Accuracy minus that of {'the baseline' if 'Baseline' in cells else lower_first(baselines[0])}, in points: "
+        f"the mean over runs of the same seed, and its {CONFIDENCE:.0%} t interval. An interval that includes 0 shows "
+        "no difference, and one seed gives none.",
+        explanations(columns),
+    ]
+    differences = {pair: listed(lower_first(heading(key)) for key in differing_keys(panel, *pair)) for pair in pairs}
+    for same in partition(filter(differences.get, pairs), differences.get):
+        names = listed((group.method for group, _ in same), separator="; ")
+        caption.append(f"What differs from the baseline for {names}: {differences[same[0]]}.")
+    caption += leak_sentences([group for pair in pairs for group in pair])
+    return ResultTable(f"{title} ({panel.title})", " ".join(caption), cells)
+
+
+def _cell(line: list[Any], column: object) -> str:
+    for mean in (each for each in line if each.column is column):
+        is_short = mean.seeds < max(each.seeds for each in line)
+        return with_interval(mean) + (f" ({counted(mean.seeds, 'seed')})" if is_short else "")
+    return ABSENT
+
+
+def image_table(baseline: str, tests: list[dict[str, Any]]) -> ResultTable:
+    """The rows of `pairs.by_image`."""
+    cells = {
+        "Model": [test["model"] for test in tests],
+        "Measure": [test["measure"] for test in tests],
+        "Images": [f"{test['images']:,}" for test in tests],
+        "Only it": [f"{test['only_model']:,}" for test in tests],
+        "Only the baseline": [f"{test['only_baseline']:,}" for test in tests],
+        "Difference": [number(test["difference"], "+") for test in tests],
+        "p": [f"{test['p']:.3f}" if test["p"] >= 0.001 else "< 0.001" for test in tests],
+    }
     caption = (
-        f"Accuracy minus that of {baseline}, in points: the mean over runs of the same seed, and its "
-        f"{CONFIDENCE:.0%} t interval. An interval that includes 0 shows no difference, and one seed gives none. "
-        f"{explanations(columns)}"
+        f"Each model against {baseline}, on the test images that both were attacked on: how many only one of the two "
+        "gets right, the difference in points, and the two-sided p-value of McNemar's exact test. That compares these "
+        "two sets of weights, and does not say how another seed would do."
     )
-    for same in partition((line[0].pair for line in lines), lambda pair: tuple(pair.differing_keys)):
-        names = listed(dict.fromkeys(panel.method_of[pair.group] for pair in same), separator="; ")
-        caption += f" What differs from the baseline for {names}: {listed(same[0].differing_keys)}."
-    return ResultTable(f"Differences from {baseline} ({panel.title})", caption, header, rows, frozenset(text_columns))
+    return ResultTable(f"Image by image against {baseline}", caption, cells)
 
 
-def _with_interval(estimate: Estimate | None, seeds_of_row: int) -> str:
-    if estimate is None:
-        return varying.ABSENT
-    mean, *interval = (f"{round(value, 2) + 0.0:+.2f}" for value in (estimate.mean, *(estimate.interval or ())))
-    fewer = f" ({counted(estimate.seeds, 'seed')})" if estimate.seeds < seeds_of_row else ""
-    return f"{mean} [{', '.join(interval)}]{fewer}" if interval else f"{mean}{fewer}"
+def best_by_validation(panel: Panel) -> tuple[set[Group], list[str]]:
+    """Each method's best settings, and a sentence on each and on the best of all. Test accuracy plays no part."""
 
+    def best_of(groups: list[Group]) -> list[BestSetting[Group]]:
+        return best_settings((group, score) for group in groups for score in group.validation if panel.is_of_trainings)
 
-@dataclass(frozen=True)
-class Choice:
-    """The outcome of comparing settings on validation images."""
-
-    method: str | None
-    """The method whose settings were compared; None if they are those of several."""
-    winners: list[Group]
-    compared: list[Group]
-    sentence: str
-
-
-def choices_by_validation(panel: Panel) -> list[Choice]:
-    """The best setting of each method, and then of all methods together. Test accuracy plays no part."""
-    names = {group: panel.full_name(group) for group in panel.groups if group.validation}
-
-    def choices(groups: list[Group], method: str | None) -> Iterator[Choice]:
-        for best in best_settings((group, score) for group in groups for score in group.validation):
-            if method or len({panel.method_of[group] for group in best.compared}) > 1:
-                yield Choice(method, best.winners, best.compared, best.describe(names))
-
-    within = [choice for method, groups in panel.methods.items() for choice in choices(groups, method)]
-    return [*within, *choices(panel.groups, None)]
+    within = [best for groups in panel.methods.values() for best in best_of(groups)]
+    overall = [best for best in best_of(panel.groups) if len({group.method for group in best.compared}) > 1]
+    winners = {group for best in within for group in best.winners}
+    return winners, [best.describe(panel.full_names) for best in (*within, *overall)]

@@ -1,17 +1,21 @@
 """Tables 1 to 3 of Raghunathan et al. (2020) from runs of any size, with the published results beside ours."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
-from rst.results import varying
-from rst.results.charts.chart import PanelView
+import pandas as pd
+
+from rst.results.conditions import Conditions
 from rst.results.groups import Group
-from rst.results.names import attack_name
+from rst.results.names import ABSENT, attack_name, listed
+from rst.results.pairs import with_standard_training, with_twins
 from rst.results.panels import Panel
-from rst.results.published import PAPER_TABLES, PUBLISHED, PaperResult, paper_row_for, paper_table_for
-from rst.results.settings import listed, partition
-from rst.results.tables.accuracies import accuracy_tables
-from rst.results.tables.table import ResultTable
+from rst.results.published import PAPER_TABLES, PUBLISHED, paper_row_for, paper_table_for, published_difference
+from rst.results.settings import partition
+from rst.results.tables.accuracies import PUBLISHED_CAPTION, accuracy_tables, published_cells
+from rst.results.tables.comparisons import difference_table, mean_differences
+from rst.results.tables.table import ResultTable, number
+
+_SIZE = "They are for 50,000 labels, a pool of 500,000 Tiny Images and 200 epochs"
 
 
 @dataclass(frozen=True)
@@ -21,70 +25,73 @@ class PaperTable:
     name: str
     """Such as table_2, as the ready-made sweep is called."""
     labelled: int
-    view: PanelView
+    panel: Panel
     """Of this table's groups alone."""
-    published: dict[Group, PaperResult]
-    """For each group that does what one of the paper's rows did."""
-    not_run: list[PaperResult]
-
-    @property
-    def file_stem(self) -> str:
-        return f"{self.name}-{self.labelled}{self.view.suffix}"
-
-    @cached_property
-    def table(self) -> ResultTable:
-        ours = accuracy_tables(self.view, with_published=False)[0]
-        groups = self.view.panel.groups
-        rows = [
-            [*row, *_published_cells(self.published.get(group))] for row, group in zip(ours.rows, groups, strict=True)
-        ]
-        blank = [varying.ABSENT] * (len(ours.header) - 1)
-        rows += [[f"{row.name} (not run)", *blank, *_published_cells(row)] for row in self.not_run]
-        header = [*ours.header, "Published standard", "Published robust", "Published as"]
-        title, how = PAPER_TABLES[self.name]
-        networks = listed(dict.fromkeys(group.network for group in groups))
-        attacks = listed(dict.fromkeys(attack_name(group.settings) for group in groups if group.trains_robustly))
-        caption = (
-            f"{ours.caption} Our networks: {networks}.{f' Our training attacks: {attacks}.' if attacks else ''} "
-            "Published results are those of Raghunathan et al. (2020), not measured here; a cited one is another "
-            f"paper's run. They are for 50,000 labels, a pool of 500,000 Tiny Images and 200 epochs of {how}. "
-            "At any other size, compare the order of the rows and not their values."
-        )
-        return replace(
-            ours,
-            title=f"{title}, with {self.labelled:,} labels ({ours.title})",
-            caption=caption,
-            header=header,
-            rows=rows,
-            text_columns=ours.text_columns | {len(header) - 1},
-            rules=ours.rules | ({len(groups)} if self.not_run else set()),
-        )
+    table: ResultTable
 
 
-def _published_cells(row: PaperResult | None) -> list[str]:
-    if row is None:
-        return [varying.ABSENT] * 3
-    return [row.standard, row.robust, row.name + (f", cited from {row.cited_from}" if row.cited_from else "")]
-
-
-def paper_tables(view: PanelView) -> list[PaperTable]:
+def paper_tables(panel: Panel) -> list[PaperTable]:
     """A table for each of the paper's threats and each number of labels at which some run used a pool."""
-    names = {group: paper_table_for(group.training) for group in view.panel.groups if group.training}
-    tables = []
-    for groups in partition(filter(names.get, view.panel.groups), lambda group: (names[group], group.labelled)):
-        if any(group.uses_pool for group in groups):
-            tables.append(_paper_table(str(names[groups[0]]), view, groups))
+    blocks = partition(filter(paper_table_for, panel.groups), lambda group: group.block)
+    tables = [_paper_table(panel, groups) for groups in blocks if any(group.uses_pool for group in groups)]
     return sorted(tables, key=lambda table: (table.name, table.labelled))
 
 
-def _paper_table(name: str, view: PanelView, groups: list[Group]) -> PaperTable:
-    rows = {row.name: row for row in PUBLISHED if row.table == name}
-    published = {group: row for group in groups if group.training and (row := paper_row_for(group.training))}
-    order = {row: at for at, row in enumerate(rows)}
+def _paper_table(whole: Panel, groups: list[Group]) -> PaperTable:
+    name, labelled = str(paper_table_for(groups[0])), max(group.labelled or 0 for group in groups)
+    papers = {row.name: row for row in PUBLISHED if row.table == name}
     # In the paper's order, with any further methods after its own.
-    groups = sorted(groups, key=lambda group: order[published[group].name] if group in published else len(order))
-    methods = partition(groups, view.panel.method_of.get)
-    panel = Panel(view.panel.title, {view.panel.method_of[method[0]]: method for method in methods})
-    run = {row.name for row in published.values()}
-    not_run = [row for row in rows.values() if row.name not in run]
-    return PaperTable(name, groups[0].labelled or 0, PanelView(panel, view.suffix), published, not_run)
+    order = {row: at for at, row in enumerate(papers)}
+    groups = sorted(groups, key=lambda group: order[row.name] if (row := paper_row_for(group)) else len(order))
+    scores = whole.scores.drop(columns="column").drop_duplicates(["model", "is_last", "measure"])
+    panel = Panel(groups, scores, whole.title, whole.key, whole.suffix)
+    ours, published = accuracy_tables(panel)[0], list(map(paper_row_for, panel.rows))
+    not_run = [row for row in papers.values() if row.name not in {each.name for each in published if each}]
+    cells = {heading: [*column, *[ABSENT] * len(not_run)] for heading, column in ours.cells.items()}
+    cells["Method"][len(groups) :] = [f"{row.name} (not run)" for row in not_run]
+    title, how = PAPER_TABLES[name]["title"], PAPER_TABLES[name]["how"]
+    attacks = listed(attack_name(group.settings) for group in groups if group.trains_robustly)
+    caption = (
+        f"{ours.caption} Our networks: {listed(group.network for group in groups)}."
+        f"{f' Our training attacks: {attacks}.' if attacks else ''} {PUBLISHED_CAPTION} {_SIZE} of {how}. "
+        "At any other size, compare the order of the rows and not their values."
+    )
+    rules = ours.rules | ({len(groups)} if not_run else set())
+    cells |= published_cells([*published, *not_run])
+    table = ResultTable(f"{title}, with {labelled:,} labels ({ours.title})", caption, cells, ours.bold, rules)
+    return PaperTable(name, labelled, panel, table)
+
+
+def published_kinds(means: pd.DataFrame) -> list[str]:
+    """For each of the means, which published accuracy it compares with: `standard`, `robust` or none.
+
+    The paper's robust accuracies are PGD's, so they stand beside PGD's own count wherever a group has one.
+    """
+    own = means.loc[[each.measure.threat == each.group.threat for each in means.itertuples()]]
+    attacks = [each for each in own.itertuples() if each.measure.kind == "attacked"]
+    with_pgd = {each.group for each in attacks if each.measure.suite == "pgd"}
+    robust = {each.Index: "robust" for each in attacks if each.measure.suite == "pgd" or each.group not in with_pgd}
+    return ["standard" if measure.is_clean else robust.get(at, "") for at, measure in means.measure.items()]
+
+
+def findings(panel: Panel, baseline: Conditions | None) -> pd.DataFrame:
+    """The `mean_differences` that the paper is about, each with the `published` one where there is one.
+
+    These are of each method from standard training, and of each with a pool from its twin without.
+    """
+    means = mean_differences(panel, pd.concat([with_standard_training(panel, baseline), with_twins(panel)]))
+    means = means.assign(kind=published_kinds(means))
+    published = [published_difference(*each) for each in means[["group", "baseline", "kind"]].to_numpy()]
+    return means.assign(published=pd.Series(published, means.index, float))
+
+
+def findings_table(panel: Panel, means: pd.DataFrame) -> ResultTable:
+    ours = difference_table(panel, "The paper's findings", means)
+    pairs = list(dict.fromkeys(zip(means.group, means.baseline, strict=True)))
+    cells = dict(ours.cells)
+    for kind in ("standard", "robust"):
+        published = {(each.group, each.baseline): each.published for each in means[means.kind == kind].itertuples()}
+        is_pgd = kind == "robust" and panel.threats[0].kind != "spatial"
+        cells[f"Published {'PGD' if is_pgd else kind}"] = [number(published.get(pair), "+") for pair in pairs]
+    caption = f"{ours.caption} Published differences are from the tables of Raghunathan et al. (2020). {_SIZE}."
+    return replace(ours, caption=caption, cells=cells)
