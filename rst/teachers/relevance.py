@@ -7,6 +7,9 @@ It is kernel ridge regression on random convolutional features, with a sample of
 Left out of the fit, a labelled image and a relevant pool image get scores from the same distribution. Irrelevant
 images rarely get high ones. So the rate of high scores in the pool, over that among the labelled images, estimates
 the relevant fraction (Blanchard et al. 2010). Irrelevant images that do score high make it err towards keeping more.
+
+The fit lowers the scores of a class that is common in the pool, for its labelled images too. So each class has its own
+threshold for a high score, and the pool may have any class frequencies.
 """
 
 import math
@@ -23,7 +26,7 @@ from rst.data.augment import to_float
 _SIDE, _PATCH, _FILTERS = 32, 5, 64
 _MOST_LABELLED, _MOST_FROM_POOL = 2000, 1500
 _RIDGE = 1.0
-# A high score is one that this fraction of the labelled images reach.
+# A high score is one that this fraction of the class's labelled images reach.
 _HIGH = 0.2
 _BLOCK_VALUES = 1 << 22
 
@@ -48,29 +51,43 @@ class RelevanceModel:
         self._mean, self._scale = features.mean(0), (features.std(0, correction=0) + 1e-3) * features.shape[1] ** 0.5
         self._examples = (features - self._mean) / self._scale
 
+        labels = torch.from_numpy(labelled.labels[rows].astype(np.int64))
         targets = torch.zeros(len(features), labelled.num_classes)
-        targets[np.arange(len(rows)), labelled.labels[rows].astype(np.int64)] = 1
+        targets[torch.arange(len(rows)), labels] = 1
         system = self._kernel(self._examples) + _RIDGE * torch.eye(len(features))
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(system))
         self._weights = inverse @ targets
         left_out = targets - self._weights / inverse.diagonal()[:, None]
-        self._of_labelled, self._of_sampled = left_out[: len(rows)], left_out[len(rows) :]
+
+        # A class without a labelled image in the sample gets a threshold that no score reaches.
+        self._counts, self._thresholds = targets.sum(0), torch.ones(labelled.num_classes)
+        for each in labels.unique():
+            self._thresholds[each] = left_out[: len(rows), each][labels == each].quantile(1 - _HIGH)
+        self._of_labelled, self._of_sampled = (left_out - self._thresholds).tensor_split([len(rows)])
 
     def fraction(self) -> RelevantFraction:
-        labelled, sampled = self._of_labelled.amax(1), self._of_sampled.amax(1)
-        rate = (sampled >= labelled.quantile(1 - _HIGH)).float().mean().item()
-        # One more high score than was seen keeps the error above zero.
-        padded = rate + 1 / len(sampled)
-        error = padded / _HIGH * math.sqrt((1 - _HIGH) / (_HIGH * len(labelled)) + 1 / (padded * len(sampled)))
-        return RelevantFraction(min(1, rate / _HIGH), rate / _HIGH + 2 * error)
+        """The fraction of the pool that shows a labelled class."""
+        labelled, (sampled, classes) = self._of_labelled.amax(1), self._of_sampled.max(1)
+        # Among very many classes, nearly any image would score high in one by chance. The bar then rises.
+        bar = labelled.median().clamp(min=0)
+        expected = (labelled >= bar).float().mean().item()
+        high = torch.bincount(classes[sampled >= bar], minlength=len(self._counts))
+        estimate = high.sum().item() / len(sampled) / expected
+
+        # One more high score than was seen keeps the error above zero. A class's threshold is as uncertain as its
+        # labelled images are few, and matters as much as its share of the high scores.
+        padded = high + self._counts / self._counts.sum()
+        of_thresholds = ((padded / padded.sum()).square() / self._counts.clamp(min=1)).sum() * (1 - _HIGH) / _HIGH
+        error = padded.sum() / len(sampled) / expected * (of_thresholds + 1 / padded.sum()).sqrt()
+        return RelevantFraction(min(1, estimate), estimate + 2 * error.item())
 
     def scores(self, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        """How much the pool's `rows` (n,) look like the labelled images of `classes` (n,), from about 0 to 1."""
+        """How much the pool's `rows` (n,) look like the labelled images of `classes` (n,). Above 0 is high."""
         scores = []
         for first in range(0, len(rows), 1024):
             block = rows[first : first + 1024]
             features = (self._features(_small_images(self._pool, block)) - self._mean) / self._scale
-            values = self._kernel(features) @ self._weights
+            values = self._kernel(features) @ self._weights - self._thresholds
             # The fit has pulled the sampled images towards 0, so they get their leave-one-out scores.
             was_sampled = np.flatnonzero(np.isin(block, self._sampled))
             values[was_sampled] = self._of_sampled[np.searchsorted(self._sampled, block[was_sampled])]

@@ -102,7 +102,7 @@ def test_edited_code_is_reported_and_an_annealed_argument_is_no_other_training(t
                 self.beta *= self.FACTOR
 
         train(tmp_path, Annealed, beta=factor)
-    assert "before the code of Annealed changed" in capsys.readouterr().out
+    assert "before an edit to Annealed" in capsys.readouterr().out
 
 
 class Halving(Callback):
