@@ -29,7 +29,6 @@ class Spatial(BaseThreat):
 
     norm: ClassVar[None] = None
     default_search: ClassVar[str] = "worst_of"
-    default_suite: ClassVar[str] = "grid"
     largest_scale: ClassVar[float] = 1
     replayable: ClassVar[bool] = True
 

@@ -67,7 +67,6 @@ class Ball(BaseThreat, ABC):
     norm: ClassVar[str | None] = None
     """Linf, L2 or L1, for methods that hold for that very norm, such as AutoAttack."""
     default_search: ClassVar[str] = "pgd"
-    default_suite: ClassVar[str] = "pgd"
 
     def __post_init__(self) -> None:
         if not 0 <= self.epsilon < math.inf:

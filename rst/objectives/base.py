@@ -17,6 +17,7 @@ from rst.attacks.search import traits
 from rst.config import Schedule
 from rst.data import Batch
 from rst.errors import RstError
+from rst.models.logits import to_logits
 from rst.objectives.accumulation import contribution, split, summed_gradients, with_gradients
 from rst.objectives.averaging import update_average
 from rst.objectives.float16 import loss_scale, safe_in_float16
@@ -368,7 +369,7 @@ class Objective(LightningModule):
 
     def _call_teacher(self, images: Tensor) -> Tensor:
         teacher = eval_forward(self._frozen_teacher[0])
-        return safe_in_float16(teacher, images.device, rows_interact=False)(images)
+        return safe_in_float16(lambda each: to_logits(teacher(each)), images.device, rows_interact=False)(images)
 
     def _prepare_acceleration(self, batch: Batch) -> None:
         # A graph would silently freeze any Python state, so only code that declares that it has none is recorded.

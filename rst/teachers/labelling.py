@@ -20,6 +20,7 @@ from rst.attacks import frozen
 from rst.data import ImageSet, Pool
 from rst.data.batches import plain_batches
 from rst.errors import RstError
+from rst.models.logits import to_logits
 
 # Fixed, so that the result does not depend on the number of ranks.
 _PART_SIZE = 8192
@@ -85,7 +86,7 @@ def pseudo_label(
     """Have a teacher label images, in eval mode and without mixed precision.
 
     Args:
-        teacher: Maps images (N, C, H, W) in [0, 1] to logits (N, K).
+        teacher: Maps images (N, C, H, W) in [0, 1] to logits or probabilities (N, K).
         images: Any labels that they have are ignored.
         probabilities: Keep all K probabilities, for soft labels.
         mirror: Average the logits of each image and of its mirror image, which gives slightly better labels.
@@ -151,7 +152,8 @@ def _predict(
         batches = plain_batches(images, rows, 64 if world.device.type == "cpu" else 512, world.device)
 
         def logits(pixels: Tensor) -> Tensor:
-            return (network(pixels) + network(pixels.flip(3))) / 2 if mirror else network(pixels)
+            plain = to_logits(network(pixels))
+            return (plain + to_logits(network(pixels.flip(3)))) / 2 if mirror else plain
 
         softmax = torch.cat([logits(batch.images.to(dtype)).float().softmax(1) for batch in batches]).cpu()
     if not softmax.isfinite().all():

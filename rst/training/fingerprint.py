@@ -61,7 +61,9 @@ class Fingerprint(Callback):
                 )
         # Edited code is no reason to refuse: the edit may be the fix for the bug that interrupted the training.
         edited = [name for name, value in self._code.items() if stored["code"].get(name, value) != value]
-        return [f"{file} was trained before an edit to {name} or its file. Delete it to start again." for name in edited]
+        return [
+            f"{file} was trained before an edit to {name} or its file. Delete it to start again." for name in edited
+        ]
 
     def _arguments(self) -> dict[str, Any]:
         """The constructors' plain arguments, where the objects keep them under the same name."""

@@ -64,6 +64,7 @@ def fit(
     world: World | None = None,
     history: History | None = None,
     description: Mapping[str, Any] | None = None,
+    extra: Mapping[str, Any] | None = None,
     name: str = "training",
     min_interval: int = config.Watch().min_interval,
     checkpoint_minutes: float = 5,
@@ -86,6 +87,7 @@ def fit(
         world: This process's rank and device, in a run on several devices.
         history: Where the curves are logged; by default `metrics.csv` in `folder`.
         description: How to rebuild the network, which is stored in each checkpoint. Our own networks carry theirs.
+        extra: Plain values that are stored beside it, as by `save_model`, such as `class_names` and `image_shape`.
         name: What the progress bar calls this training.
         min_interval: If an epoch has fewer examples than this, `watch` is measured only every few epochs.
         checkpoint_minutes: The time between two checkpoints.
@@ -128,7 +130,7 @@ def fit(
     monitor = Monitor(name, data, period, watch, progress)
     fingerprint = saver = None
     if folder:
-        about = {"model": description or getattr(objective.network, "description", None)}
+        about = {"model": description or getattr(objective.network, "description", None), "extra": dict(extra or {})}
         saver = CheckpointSaver(folder / CHECKPOINT_FILE, about, checkpoint_minutes, before_checkpoint, progress)
         fingerprint = Fingerprint(objective, data, teacher_id)
         world.on_main(lambda: remove_partial_files(folder))

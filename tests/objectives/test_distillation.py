@@ -54,6 +54,12 @@ FORMULAS = {
 }
 
 
+def test_a_teacher_that_gives_probabilities_teaches_the_same():
+    objective = Rslad(STUDENT, FGSM(Linf(EPSILON)))
+    objective.use_teacher(nn.Sequential(TEACHER, nn.Softmax(1)))
+    torch.testing.assert_close(objective.loss(BATCH, X.flip(3)), FORMULAS[Rslad][1](X.flip(3)))
+
+
 @pytest.mark.parametrize("kind", FORMULAS)
 def test_attack_loss_and_gradients_follow_the_formula(kind):
     objective = kind(STUDENT, FGSM(Linf(EPSILON), noise=0.5, relative_step=0.5))

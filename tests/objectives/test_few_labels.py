@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from rst._fast.forward import check_fast_form
-from rst.config import Schedule
-from rst.data import Batch, ImageDataModule, ImageSet, Pool
+from rst.config import Schedule, Trainer
+from rst.data import Batch, ImageDataModule, ImageSet, Pool, load_dataset
 from rst.data.strong import _warped, strong_view
 from rst.models import WhiteningNet
 from rst.objectives import SemiSupervised, semi_supervised
@@ -96,10 +96,44 @@ def test_pseudo_labels_come_to_have_the_frequencies_of_the_labels(monkeypatch):
     network[1].bias.data = torch.tensor([0.0, 0.0, 3.0])
     objective, labels = SemiSupervised(network), torch.tensor([0, 0, 1, 2] + [-1] * 200)
     objective._steps = 100
+    # As in a checkpoint from after the pool has joined, and was not found skewed.
+    objective.set_extra_state(torch.zeros(3))
     chosen = [objective._pseudo_labels(Batch(torch.randn(204, 1, 2, 2), labels, None, 4))[1] for _ in range(100)]
     assert (chosen[0] == 2).float().mean() > 0.9
     last = torch.cat(chosen[50:])
     assert (last.bincount() / len(last)).tolist() == pytest.approx([0.5, 0.25, 0.25], abs=0.02)
+
+
+def digits_with_common(common):
+    """Ten labelled images a class, and a pool with 100 of each `common` class and 6 of the others."""
+    digits = load_dataset("digits").train
+    of_class = [np.flatnonzero(digits.labels == digit) for digit in range(10)]
+    pool = [rows[10 : 110 if digit in common else 16] for digit, rows in enumerate(of_class)]
+    return digits.subset(np.concatenate([rows[:10] for rows in of_class])), digits.subset(np.concatenate(pool))
+
+
+def train_semi_supervised(labelled, pool, steps, **options):
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Flatten(), nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
+    schedule = Schedule(epochs=1, epoch_size=64 * steps, batch_size=64)
+    data = ImageDataModule(labelled, Pool(pool), schedule=schedule, crop_padding=0, flip=False)
+    return fit(
+        SemiSupervised(network, **options), data, trainer=Trainer(accelerator="cpu", precision="32-true")
+    ).network
+
+
+def test_a_skewed_pool_keeps_its_class_frequencies():
+    labelled, pool = digits_with_common((4, 7))
+    predicted = pseudo_label(train_semi_supervised(labelled, pool, 300), pool).labels
+    assert np.mean(predicted == pool.labels) > 0.7
+
+
+def test_the_semi_supervised_step_is_compiled_once(monkeypatch):
+    graphs, compile = [], torch.compile
+    counting = {"backend": lambda graph, _: graphs.append(1) or graph}
+    monkeypatch.setattr(torch, "compile", lambda function, **options: compile(function, **options, **counting))
+    compiled, eager = (train_semi_supervised(*digits_with_common(()), 12, compile=flag) for flag in (True, False))
+    assert len(graphs) == 1 and torch.equal(compiled[1].weight, eager[1].weight)
 
 
 def test_semi_supervised_training_resumes_exactly(tmp_path):

@@ -1,5 +1,7 @@
 """`fit` with what users bring: folders of other trainings, callbacks, and too little memory."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
 import torch
@@ -92,16 +94,20 @@ def test_a_key_without_effect_is_no_part_of_a_training(tmp_path):
     assert torch.equal(train_with_pool(tmp_path, schedule={"adamw_rate": 0.5, "hold": 0.5, "warmup": 0.0}), first)
 
 
-def test_edited_code_is_reported_and_an_annealed_argument_is_no_other_training(tmp_path, capsys):
+ANNEALED = """
+from rst.objectives import Trades
+
+class Annealed(Trades):
+    def on_train_batch_start(self, *_):
+        self.beta *= {}
+"""
+
+
+def test_edited_code_is_reported_and_an_annealed_argument_is_no_other_training(tmp_path, monkeypatch, capsys):
     for factor in (2, 3):
-
-        class Annealed(Trades):
-            FACTOR = factor
-
-            def on_train_batch_start(self, *_):
-                self.beta *= self.FACTOR
-
-        train(tmp_path, Annealed, beta=factor)
+        (tmp_path / f"annealed_by_{factor}.py").write_text(ANNEALED.format(factor))
+        monkeypatch.syspath_prepend(tmp_path)
+        train(tmp_path, import_module(f"annealed_by_{factor}").Annealed, beta=factor)
     assert "before an edit to Annealed" in capsys.readouterr().out
 
 

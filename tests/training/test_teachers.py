@@ -3,9 +3,11 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
+from rst.data import ImageSet, load_dataset
 from rst.errors import RstError
 from rst.teachers import PseudoLabels, labelling, pseudo_label
 from rst.teachers.probing import _regress
+from rst.teachers.relevance import RelevanceModel
 from tests.makers import colour_images, small_network
 
 
@@ -30,6 +32,28 @@ def test_labelling_resumes_part_by_part_and_gives_the_teachers_predictions(tmp_p
     np.testing.assert_allclose(labels.probabilities, expected, atol=1e-4)
     np.testing.assert_allclose(labels.confidence, expected.amax(1), atol=1e-4)
     assert np.array_equal(labels.labels, expected.argmax(1))
+
+
+def test_a_teachers_probabilities_go_through_no_second_softmax():
+    teacher, images = small_network().eval(), colour_images(9)
+    plain, with_softmax = (
+        pseudo_label(each, images, probabilities=True, mirror=True).probabilities
+        for each in (teacher, torch.nn.Sequential(teacher, torch.nn.Softmax(1)))
+    )
+    np.testing.assert_allclose(with_softmax, plain, atol=1e-5)
+
+
+@pytest.mark.parametrize("classes", [range(10), (0, 1), (3, 8), (5,)], ids=str)
+def test_junk_is_irrelevant_and_a_lack_of_classes_is_not(classes):
+    random, digits = np.random.default_rng(0), load_dataset("digits").train
+    order = random.permutation(len(digits))
+    relevant = digits.take(order[400:][np.isin(digits.labels[order[400:]], classes)][:200])
+    junk = random.integers(256, size=(3 * len(relevant), 8, 8, 1), dtype=np.uint8)
+    clean, mixed = (
+        RelevanceModel(digits.subset(order[:400]), ImageSet(pool), np.arange(len(pool))).fraction()
+        for pool in (relevant, np.concatenate([relevant, junk]))
+    )
+    assert clean.upper > 0.85 and mixed.upper < 0.75 and mixed.estimate == pytest.approx(0.25, abs=0.12)
 
 
 LABELS = PseudoLabels(colour_images(6), np.array([1, 0, 1, 1, 0, 2]), np.array([0.5, 0.9, 0.8, 0.7, 0.4, 0.3]))
