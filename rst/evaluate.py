@@ -73,15 +73,12 @@ def _accuracies(report: Mapping[str, Any]) -> dict[str, tuple[float, list[float]
     """Each accuracy with its interval and its number of images. The standard one is as in rst.report's tables."""
     from rst.evaluation.result import robust_name, wilson_interval
 
-    accuracies = {}
+    standard = {"standard": (report["standard_accuracy"], report["standard_interval"], report["examples"])}
     if (whole := report["standard_accuracy_all"]) is not None:
         count = report["examples_all"]
-        accuracies["standard"] = (whole, wilson_interval(round(whole * count), count), count)
-    elif report["standard_accuracy"] is not None:
-        accuracies["standard"] = (report["standard_accuracy"], report["standard_interval"], report["examples"])
-    return accuracies | {
-        robust_name(report): (report["robust_accuracy"], report["robust_interval"], report["examples"])
-    }
+        standard["standard"] = (whole, wilson_interval(round(whole * count), count), count)
+    robust = {robust_name(report): (report["robust_accuracy"], report["robust_interval"], report["examples"])}
+    return robust if report["standard_accuracy"] is None else standard | robust
 
 
 def _summary(report: Mapping[str, Any]) -> str:

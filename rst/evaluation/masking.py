@@ -50,7 +50,7 @@ def check_for_masking(
         # A weak PGD misses errors even without masking, so run PGD-10 before the masking checks.
         proper = pgd_attack(trial, PGD.for_evaluation(trial.ball, PROBE_STEPS), _PROBE_RESTART)
         probed = robust[~subject.breaks(proper, robust, "Checks")]
-    checks = {"zero_gradient": partial(_has_no_gradient, subject), **probes(trial)}
+    checks: dict[str, Attack] = {"zero_gradient": partial(_has_no_gradient, subject), **probes(trial)}
     counts = {name: (int(subject.breaks(check, probed, "Checks").sum()), len(rows)) for name, check in checks.items()}
     # An unbounded attack can reach any image that the model puts in another class. A model that gives nearly all
     # images one class may have no such image, and is then truly robust, so that class is left out.

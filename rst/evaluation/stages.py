@@ -133,10 +133,8 @@ class AttackEvaluator(Evaluator):
         if stored := file.load():
             search = _Search(trial, State(**stored))
         else:
-            classes, confidences = subject.measure(
-                subject.predict_with_confidence, np.arange(len(subject.test)), "Clean"
-            ).T
-            notes = self.notes_per_image(trial)
+            rows, notes = np.arange(len(subject.test)), self.notes_per_image(trial)
+            classes, confidences = subject.measure(subject.predict_with_confidence, rows, "Clean").T
             search = _Search(trial, State.fresh(classes.astype(np.int64), confidences, subject.test.image_shape, notes))
         with file.saving(lambda: vars(search.state)) as save_if_due:
             goes_on = True

@@ -180,7 +180,7 @@ def _require_logits(output: Any, count: int, fault: str) -> None:
 
 @contextmanager
 def _on_trial(network: nn.Module, image_shape: tuple[int, ...], examples: Tensor | None = None) -> Iterator[Tensor]:
-    """Yield the examples, or two fixed images of (H, W, C), for the network, which is in eval mode and is afterwards as it was.
+    """Yield the examples, or else two fixed images. The network is in eval mode, and is afterwards as it was.
 
     It works on copies of its buffers, since train mode moves BatchNorm's statistics.
     """

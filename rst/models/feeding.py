@@ -42,7 +42,7 @@ class Feeding(Section):
             class_names=labelled.class_names,
             image_shape=labelled.image_shape,
             preprocessing=_FileReading(**test.preprocessing.keys()),
-            threat=threat and {key: value for key, value in threat.plain().items() if value is not None},
+            threat={key: value for key, value in threat.plain().items() if value is not None} if threat else None,
             sigma=attack.sigma if attack and attack.name == "gaussian" else None,
         )
 

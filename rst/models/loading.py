@@ -52,7 +52,10 @@ class Checkpoint(NamedTuple):
     @property
     def feeding(self) -> Feeding:
         """The part of `extra` that says how the model is fed."""
-        return validate(Feeding, self.extra)
+        try:
+            return validate(Feeding, self.extra)
+        except RstError as error:
+            raise RstError(f"{self.file} records {error} Save it again with rst.save_model.") from error
 
     def require_unedited(self) -> None:
         """Refuse a user's network whose code computes something else today than when its weights were saved."""

@@ -16,7 +16,7 @@ from rst.config._evaluate import EvaluateConfig
 from rst.config._identity import STAGE_VERSIONS, digest_of_settings
 from rst.config._keys import IF_TAKEN, declared_keys
 from rst.config._schema import flat_values, flatten
-from rst.data.image_set import ImageSet
+from rst.data.image_set import ImageSet, describe_shape
 from rst.data.read_log import ReadLog
 from rst.errors import RstError
 from rst.evaluation import Suite, check_suite, evaluate, suite_from_config, threat_from_config
@@ -47,6 +47,11 @@ def evaluate_checkpoint(config: EvaluateConfig, run: StoredRun | None, world: Wo
     log, reading, evaluator = ReadLog(), reading_for(checkpoint, config.data, run), suite.evaluator()
     if evaluator.brings_images:
         test = evaluator.read_images(config.data.path, cache, log)
+        if reading and reading.image_shape != test.image_shape:
+            raise RstError(
+                f"{checkpoint.file} takes images of {describe_shape(reading.image_shape)}, but those in "
+                f"{config.data.path} are {describe_shape(test.image_shape)}. data.image_size lets it have another size."
+            )
     else:
         test = read_test_images(checkpoint, config.data, reading, cache, log)
     for line in log.summary + log.infos + _unused_keys(typed, suite):

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from rst.data.learnt import LearntImages
 
 import rst
 from rst._cli import compose
 from rst._runtime.storage import digest_of, write_json
 from rst.attacks import Linf
 from rst.data import ImageSet, load_dataset
+from rst.data.learnt import LearntImages
 from rst.errors import RstError
 from rst.evaluate import job
 from rst.evaluation import Suite, evaluate

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from rst.data.learnt import LearntImages
 from torch import nn
 
 from rst.data import ImageSet
+from rst.data.learnt import LearntImages
 from rst.errors import RstError
 from rst.models import WideResNet, load_model, save_model
 from rst.models.architectures import ARCHITECTURES, build_network, completed
