@@ -2,8 +2,7 @@
 
 import hashlib
 import mmap
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -13,10 +12,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from tqdm import tqdm
 
-from rst._runtime.storage import atomic_path, memo_path, remembered
+from rst._runtime.storage import memo_path, remembered
+from rst.data.array_memo import recall_array, remember_array
 from rst.data.hashes import pixel_hashes
 from rst.data.threads import in_threads
-from rst.errors import RstError
 
 BLOCK_BYTES = 1 << 24
 # Below this size the system's read-ahead helps, because it soon has the whole file in memory.
@@ -45,18 +44,6 @@ def blocks_of(array: np.ndarray) -> Iterator[np.ndarray]:
 def progress(description: str, total: int | None) -> tqdm:
     """A bar over images that shows itself only if the work takes a while."""
     return tqdm(desc=description, total=total, unit=" images", unit_scale=True, delay=2, mininterval=1, leave=False)
-
-
-def remembered_array(memo: Path | None, compute: Callable[[], np.ndarray]) -> np.ndarray:
-    """As `remembered`, for an array. It is kept in a zip file, whose checksum shows any damage."""
-    if memo is None:
-        return compute()
-    with suppress(Exception), np.load(memo.with_suffix(".npz")) as stored:
-        return stored["values"]
-    values = compute()
-    with suppress(RstError), atomic_path(memo.with_suffix(".npz")) as temporary, temporary.open("wb") as file:
-        np.savez(file, values=values)
-    return values
 
 
 def integers_digest(values: np.ndarray) -> str:
@@ -126,8 +113,11 @@ class Pixels:
         """uint64 (N, k), any of which identifies an image. The first is that of its pixels before any resizing."""
         if self._hashes is None:
             is_large = sum(array.nbytes for array in self._arrays) >= REMEMBER_HASHES_FROM_BYTES
-            memo = memo_path(cache_dir, "image hashes", self.digest) if cache_dir and is_large else None
-            hashes = remembered_array(memo, self._hash_each)[:, None]
+            memo = memo_path(cache_dir, "hashes of images", self.digest) if cache_dir and is_large else None
+            if not memo or (hashes := recall_array(memo)) is None:
+                hashes = self._hash_each()[:, None]
+                if memo:
+                    remember_array(memo, hashes)
             if any(facts is not None for facts in self._file_facts):
                 hashes = hashes.repeat(3, axis=1)
                 for start, facts in zip(self._starts, self._file_facts, strict=False):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -418,7 +419,7 @@ def test_a_zeroed_block_in_the_cache_is_made_again(put, tmp_path):
 def test_a_read_only_cache_serves_what_it_has_and_the_rest_is_converted_elsewhere(put, tmp_path, monkeypatch, capsys):
     put("train"), put("test")
     digest = load().test.digest
-    monkeypatch.setattr("rst.data.cache.is_read_only", lambda folder: True)
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK or "cache" not in Path(path).parts)
     entries = sorted(tmp_path.glob("cache/images/*/*"))
     assert load().test.digest == digest and not capsys.readouterr().err
     images = put("test.pkl")

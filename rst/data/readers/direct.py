@@ -3,13 +3,12 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from rst._runtime.storage import locked, memo_path
-from rst.data.cache import save_array
+from rst.data.array_memo import recall_array, remember_array
 from rst.data.encoded import Encoded, UnreadableImage
 from rst.data.hashes import FILE_FACTS, short_hash
 from rst.data.origins import PackedPaths
@@ -19,7 +18,6 @@ from rst.data.readers.encoded_images import decoded_with_facts
 from rst.data.readers.listing import ListedFile
 from rst.data.stores import RandomCrops, progress
 from rst.data.threads import in_threads
-from rst.errors import RstError
 
 # What is remembered of a readable file, under a hash of its path, size and times.
 _RECORD = np.dtype([("stamp", "<u8"), ("facts", FILE_FACTS)])
@@ -61,7 +59,7 @@ def checked_files(files: Sequence[ListedFile], folder: Path, options: Options) -
     it. Its record then serves for as long as the file keeps its path, size and times.
     """
     stamps = np.array([short_hash(os.fsencode(repr(file[1:]))) for file in files], "<u8")
-    index = memo_path(options.cache_dir, "checked files", str(folder.absolute()), options.pixel_max).with_suffix(".npy")
+    index = memo_path(options.cache_dir, "checked files", str(folder.absolute()), options.pixel_max)
     in_8_bits, unreadable = Preprocessing((1, 1, 3), pixel_max=options.pixel_max).upright_in_8_bits, {}
 
     def check(row: int) -> tuple[int, np.void] | None:
@@ -72,7 +70,8 @@ def checked_files(files: Sequence[ListedFile], folder: Path, options: Options) -
             return None
 
     with locked(index.with_suffix(".lock"), f"a check of the images in {folder}"):
-        records = _stored_records(index)
+        if (records := recall_array(index)) is None:
+            records = np.empty(0, _RECORD)
         unknown, new = np.flatnonzero(~np.isin(stamps, records["stamp"])), []
         try:
             with progress(f"Checking {folder.name}", len(unknown)) as bar:
@@ -80,22 +79,8 @@ def checked_files(files: Sequence[ListedFile], folder: Path, options: Options) -
                     new += [record] if record else []
                     bar.update()
         finally:
-            # What an interrupted check has found is kept too. It only saves time, so a read-only cache is no error.
+            # What an interrupted check has found is kept too.
             if new:
                 records = np.sort(np.concatenate([records, np.array(new, _RECORD)]), order="stamp")
-                with suppress(RstError):
-                    save_array(index, records)
+                remember_array(index, records)
     return records["facts"][np.searchsorted(records["stamp"], np.delete(stamps, list(unreadable)))], unreadable
-
-
-def _stored_records(index: Path) -> np.ndarray:
-    """Sorted by stamp. A file that is missing or damaged gives none."""
-    with suppress(OSError, ValueError, EOFError):
-        records = np.load(index)
-        if (
-            records.dtype == _RECORD
-            and np.all(records["stamp"][1:] >= records["stamp"][:-1])
-            and records["stamp"].all()
-        ):
-            return records
-    return np.empty(0, _RECORD)
