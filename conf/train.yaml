@@ -21,7 +21,5 @@ experiment: ${hydra:runtime.choices.experiment}
 sweep: ${hydra:runtime.choices.sweep}
 budget: ${hydra:runtime.choices.budget}
 
-# experiment=standard points this to the teacher's schedule, and a budget then follows that one.
-baseline: null
-# For each threat, what attack=auto and evaluation=auto mean. A budget or an experiment may fill it in.
-preferred: {}
+# What a budget sets for some recipes only. rst/_cli/layering.py applies it, and takes it out of the config.
+scaling: {}

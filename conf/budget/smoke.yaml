@@ -1,21 +1,13 @@
 # @package _global_
 # Seconds: shows that everything runs, and learns next to nothing.
-defaults:
-  - override /model: wrn10_1
-
-schedule:
-  epochs: ${oc.select:baseline.epochs,2}
-  epoch_size: ${oc.select:baseline.epoch_size,128}
-  batch_size: ${oc.select:baseline.batch_size,32}
+schedule: &length
+  epochs: 2
+  epoch_size: 128
+  batch_size: 32
 teacher:
-  schedule:
-    epochs: 2
-    epoch_size: 128
-    batch_size: 32
+  schedule: *length
 attack:
   steps: 2
-awp:
-  start_epoch: 1
 selection:
   steps: 2
 watch:
@@ -24,7 +16,11 @@ watch:
   min_interval: 0
 evaluation:
   examples: 32
-  steps: 2
-  restarts: 1
   diagnostic_examples: 16
   draws: 200
+
+scaling:
+  gpu_recipes:
+    model: {architecture: wrn, depth: 10, width: 1}
+  where_pgd_evaluates:
+    evaluation: {steps: 2, restarts: 1}

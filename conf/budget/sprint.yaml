@@ -1,50 +1,42 @@
 # @package _global_
-# The most accuracy for a few CPU minutes: a network with a strided stem, Muon, and one attack step.
-defaults:
-  - override /model: wrn10_2_strided
+# The paper at CPU size. It is the one budget that also changes the optimiser, to Muon, and the attack, to one step.
 
-preferred:
-  linf: &cheap
-    attack: {name: nfgsm, noise: 1, ramp: 0.5}
-    suite: fast
-  l2: *cheap
-attack:
-  steps: 2
-  tries: 3
-  # An experiment's own step is meant for its own attack.
-  step_size: null
-  relative_step: null
-  batch_statistics: false
-schedule:
-  epochs: ${oc.select:baseline.epochs,10}
-  epoch_size: ${oc.select:baseline.epoch_size,4096}
-  batch_size: ${oc.select:baseline.batch_size,64}
-  optimizer: ${oc.select:baseline.optimizer,muon}
-  learning_rate: ${oc.select:baseline.learning_rate,0.05}
-  weight_decay: ${oc.select:baseline.weight_decay,0.05}
-  nesterov: ${oc.select:baseline.nesterov,true}
-  shape: ${oc.select:baseline.shape,linear}
-  warmup: ${oc.select:baseline.warmup,0.03}
-  hold: ${oc.select:baseline.hold,0.3}
+# In batches of 64 these are 1,500 steps, in which a network learns to fit 1,250 labels of CIFAR-10.
+schedule: &length
+  epochs: 10
+  epoch_size: 9600
 teacher:
-  # With few labels, the strided network makes a worse teacher than this one, which is also the laptop budget's.
-  default_model: wrn10_1
-  schedule:
-    epochs: 10
-    epoch_size: 15360
-    batch_size: 32
-    learning_rate: 0.04
-    weight_decay: 5e-3
-awp:
-  start_epoch: 1
+  schedule: *length
 selection:
   steps: 10
 watch:
-  min_interval: 50000
+  min_interval: 48000
 evaluation:
   examples: 1000
-  steps: 10
-  restarts: 1
   diagnostic_examples: 100
   draws: 1000
   early_stop: true
+
+scaling:
+  gpu_recipes:
+    model: {architecture: whitening_net, width: 1}
+    schedule: &muon
+      batch_size: 64
+      optimizer: muon
+      learning_rate: 0.07
+      fixed_norm: true
+      momentum: 0.8
+      nesterov: true
+      weight_decay: 0
+      shape: linear
+      warmup: 0
+      hold: 0.2
+    teacher:
+      schedule: *muon
+    # An experiment's own step is meant for its own number of steps.
+    attack: {steps: 2, step_size: null, relative_step: null, batch_statistics: false}
+  # One step is enough under ℓ∞ and ℓ2. Under other threats, PGD stays.
+  in_place_of_pgd:
+    attack: {name: nfgsm, noise: 0.5, ramp: 0.1}
+  where_pgd_evaluates:
+    evaluation: {steps: 10, restarts: 1}

@@ -3,8 +3,10 @@
 defaults:
   - override /model: whitening_net
   - override /pool: heldout
-  - override /attack: nfgsm
+  - override /attack: nfgsm_short
   - override /evaluation: fast
+
+sized_for: cpu
 
 # The teacher's augmentation has its own shifts, and the student sees each pool image too rarely to need any.
 data:
@@ -35,13 +37,10 @@ pool:
 
 # 3. The student starts from the teacher's weights, and trains against a one-step attack.
 model:
-  from_teacher: true
+  from_teacher: auto
 objective:
   name: madry
   lambda_robust: batch
-attack:
-  noise: 0.5
-  ramp: 0.1
 schedule:
   epochs: 10
   epoch_size: 6400

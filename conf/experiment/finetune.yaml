@@ -4,18 +4,18 @@ defaults:
   - override /data: custom
   - override /pool: files
   - override /model: timm
-  - override /attack: nfgsm
+  - override /threat: linf_small
+  - override /attack: nfgsm_finetune
   - override /evaluation: fast
 
-threat:
-  epsilon: 2/255
+sized_for: cpu
 data:
   image_size: 96
   channels: 3
 model:
   backbone: resnet18.tv_in1k
   pretrained: true
-  from_teacher: true
+  from_teacher: auto
 
 # 1. The teacher is the pretrained network, fine-tuned on the labelled images under strong augmentation.
 teacher:
@@ -44,9 +44,6 @@ pool:
 objective:
   name: madry
   lambda_robust: batch
-attack:
-  noise: 0.5
-  ramp: 0.2
 schedule:
   epochs: 8
   epoch_size: 960

@@ -2,18 +2,13 @@
 # Pure adversarial training (Madry et al. 2018), with the schedule of Rice et al. 2020
 defaults:
   - override /model: preact_resnet18
+  - override /attack: pgd_rice
 
-preferred:
-  linf: {suite: fast}
-  l2: {suite: fast}
 model:
   normalize: true
 objective:
   name: madry
   lambda_robust: batch
-attack:
-  start: uniform
-  batch_statistics: true
 schedule:
   batch_size: 128
   shape: step

@@ -2,4 +2,7 @@
 # Adversarial training on the labelled set
 objective:
   name: pgd_at
-  beta: 0.5
+# The paper's PGD runs beside the default suite, so that its count can be compared with the published one.
+evaluation:
+  steps: 40
+  restarts: 5

@@ -7,11 +7,11 @@ defaults:
   - override /pool: heldout
   - override /model: wrn10_1
   - override /threat: linf_digits
+  - override /attack: pgd_3_steps
 
+sized_for: cpu
 data:
   subsample: 12.97
-attack:
-  steps: 3
 schedule:
   epochs: 10
   epoch_size: 3840

@@ -3,16 +3,14 @@
 defaults:
   - override /model: resnet18
   - override /pool: files
+  - override /attack: pgd_distillation
 
 pool:
   role: if_given
 objective:
   name: rslad
-  beta: 5/6
   lambda_natural: batch
   lambda_robust: batch
-attack:
-  step_size: 2/255
 # The authors' code averages KL over CIFAR-10's classes, where ours sums it. This is their rate of 0.1 and their decay
 # of 2e-4, with that factor of ten moved into the two.
 schedule:

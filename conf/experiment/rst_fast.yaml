@@ -3,28 +3,18 @@
 defaults:
   - override /pool: files
   - override /model: wrn28_6
+  - override /attack: pgd_2_steps
 
-preferred:
-  linf: &cheap
-    attack: {ramp: 0.1}
-    suite: fast
-  l2: *cheap
-  # Held-out images always get a teacher, so its probabilities cost nothing more. Generated ones come with labels.
-  soft_labels: {heldout: true}
 model:
   activation: silu
   normalize: true
 pool:
   role: pseudo_labelled
   prefer_shipped: true
-  soft: ${oc.select:preferred.soft_labels.${pool.name},false}
+  soft: auto
 objective:
   name: madry
   lambda_robust: batch
-attack:
-  steps: 2
-  start: uniform
-  relative_step: 0.75
 schedule:
   epochs: 300
   batch_size: 1024

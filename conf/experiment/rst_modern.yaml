@@ -2,6 +2,7 @@
 # The recipe of Wang et al. 2023; pool.path names the generated images
 defaults:
   - override /pool: files
+  - override /attack: pgd_rice
 
 model:
   lineage: deepmind
@@ -15,9 +16,6 @@ objective:
   label_smoothing: 0.1
   lambda_natural: 0.7
   lambda_robust: 0.7
-attack:
-  start: uniform
-  batch_statistics: true
 schedule:
   epochs: 400
   batch_size: 512

@@ -9,3 +9,7 @@ objective:
   lambda_robust: ${.lambda_natural}
   kl: perturbed_first
   reference: teacher
+# The paper's PGD runs beside the default suite, so that its count can be compared with the published one.
+evaluation:
+  steps: 40
+  restarts: 5

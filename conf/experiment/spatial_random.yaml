@@ -5,6 +5,4 @@ defaults:
   - _self_
   - override /threat: spatial
   - override /model: wrn40_2
-
-attack:
-  tries: 1
+  - override /attack: random_transform

@@ -5,6 +5,3 @@ defaults:
   - _self_
   - override /threat: spatial
   - override /model: wrn40_2
-
-attack:
-  tries: 10

@@ -1,14 +1,14 @@
 # @package _global_
 # Robust self-training with distillation and an adaptively weighted robust term (SRST-AWR, Yang et al. 2023)
+defaults:
+  - override /attack: pgd_uniform
+
 pool:
   role: pseudo_labelled
 objective:
   name: srst_awr
-  beta: 20
   lambda_robust: 1
   label_smoothing: 0.2
-attack:
-  start: uniform
 schedule:
   batch_size: 192
   pool_fraction: 2/3

@@ -3,12 +3,9 @@
 defaults:
   - trades
   - _self_
+  - override /threat: linf_small
   - override /attack: gaussian
   - override /evaluation: certify
 
-threat:
-  epsilon: 2/255
 schedule:
   epochs: 800
-evaluation:
-  sigma: ${attack.sigma}

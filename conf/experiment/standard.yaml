@@ -1,23 +1,27 @@
 # @package _global_
 # Standard training, with the teacher's recipe
-baseline: ${teacher.schedule}
 model:
   normalize: true
 schedule:
-  epochs: ${baseline.epochs}
-  epoch_size: ${baseline.epoch_size}
-  batch_size: ${baseline.batch_size}
-  optimizer: ${baseline.optimizer}
-  learning_rate: ${baseline.learning_rate}
-  adamw_rate: ${baseline.adamw_rate}
-  shape: ${baseline.shape}
-  warmup: ${baseline.warmup}
-  hold: ${baseline.hold}
-  milestones: ${baseline.milestones}
-  drop: ${baseline.drop}
-  momentum: ${baseline.momentum}
-  nesterov: ${baseline.nesterov}
-  weight_decay: ${baseline.weight_decay}
-  decay_batchnorm: ${baseline.decay_batchnorm}
-  _target_: ${baseline._target_}
-  arguments: ${baseline.arguments}
+  epochs: ${teacher.schedule.epochs}
+  epoch_size: ${teacher.schedule.epoch_size}
+  batch_size: ${teacher.schedule.batch_size}
+  optimizer: ${teacher.schedule.optimizer}
+  learning_rate: ${teacher.schedule.learning_rate}
+  adamw_rate: ${teacher.schedule.adamw_rate}
+  shape: ${teacher.schedule.shape}
+  warmup: ${teacher.schedule.warmup}
+  hold: ${teacher.schedule.hold}
+  milestones: ${teacher.schedule.milestones}
+  drop: ${teacher.schedule.drop}
+  momentum: ${teacher.schedule.momentum}
+  nesterov: ${teacher.schedule.nesterov}
+  weight_decay: ${teacher.schedule.weight_decay}
+  fixed_norm: ${teacher.schedule.fixed_norm}
+  decay_batchnorm: ${teacher.schedule.decay_batchnorm}
+  _target_: ${teacher.schedule._target_}
+  arguments: ${teacher.schedule.arguments}
+# The paper's PGD runs beside the default suite, so that its count can be compared with the published one.
+evaluation:
+  steps: 40
+  restarts: 5

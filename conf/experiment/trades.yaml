@@ -2,4 +2,7 @@
 # TRADES on the labelled set
 objective:
   name: trades
-  beta: 6
+# The paper's PGD runs beside the default suite, so that its count can be compared with the published one.
+evaluation:
+  steps: 40
+  restarts: 5

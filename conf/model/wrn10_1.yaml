@@ -1,2 +1,3 @@
+architecture: wrn
 depth: 10
 width: 1

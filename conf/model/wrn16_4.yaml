@@ -1,2 +1,3 @@
+architecture: wrn
 depth: 16
 width: 4

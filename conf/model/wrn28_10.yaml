@@ -1,2 +1,3 @@
+architecture: wrn
 depth: 28
 width: 10

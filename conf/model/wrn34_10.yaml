@@ -1,2 +1,3 @@
+architecture: wrn
 depth: 34
 width: 10

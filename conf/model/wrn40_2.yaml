@@ -1,2 +1,3 @@
+architecture: wrn
 depth: 40
 width: 2

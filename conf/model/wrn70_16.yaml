@@ -1,2 +1,3 @@
+architecture: wrn
 depth: 70
 width: 16

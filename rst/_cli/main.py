@@ -22,9 +22,11 @@ from rst._cli import sweeps
 from rst._cli.arguments import for_hydra
 from rst._cli.commands import COMMANDS, CONF_DIR, Command
 from rst._cli.help import describe_options, help_text
+from rst._cli.layering import with_typed_last
 from rst._cli.resolvers import register_resolvers
 from rst._cli.sweeps import JobResult, PlannedJob
 from rst._cli.user_files import CONFIG_DIR_FLAGS, with_tidy_config_dir
+from rst._runtime.console import use_utf8_output
 from rst._runtime.sweep_log import varied_overrides
 from rst.config._schema import Section, flatten, unknown_key
 from rst.errors import RstError, missing_extra
@@ -66,6 +68,7 @@ def run(
         schema_for: Gives the schema for a config, if the command's keys depend on the experiment.
         dry_run: If the config has `dry_run: true`, this is called once with all the jobs, and none of them runs.
     """
+    use_utf8_output()
     command = COMMANDS[config_name]
     if command.experiments and len(sys.argv) == 1:
         print("Choose an experiment with experiment=NAME:\n" + describe_options(command.experiments))
@@ -110,8 +113,8 @@ def run(
         words.sort(key=lambda word: word not in _SWEEP_FLAGS)
         sweeping = any(word in _SWEEP_FLAGS or word.startswith(_MAY_START_A_SWEEP) for word in words)
         words = [for_hydra(word, command, sweeping=sweeping) for word in words]
-        if words and words[0] in _SWEEP_FLAGS and any(word.partition("=")[0] in _SHOW_FLAGS for word in words):
-            _show_first_job([word for word in words if word not in _SWEEP_FLAGS], call_hydra)
+        if any(word.partition("=")[0] in _SHOW_FLAGS for word in words):
+            _show(command, words, call_hydra)
             return
         with launcher.summarising(), sweeps.before_launch(start_sweep):
             call_hydra(words)
@@ -134,27 +137,34 @@ def _planned_jobs(sweep: DictConfig) -> list[PlannedJob]:
     return planned
 
 
-def _show_first_job(words: list[str], call_hydra: Callable[[list[str]], None]) -> None:
-    """Answer `--cfg` or `--info` for a sweep, which Hydra refuses to do, with the sweep's first job."""
+def _show(command: Command, words: list[str], call_hydra: Callable[[list[str]], None]) -> None:
+    """Answer `--cfg` or `--info`. For a sweep, which Hydra refuses to show, the answer is about its first job."""
     folders = [word for flag, folder in pairwise(words) if flag in CONFIG_DIR_FLAGS for word in (flag, folder)]
     overrides = [word for word in words if re.match(r"~|[^-].*=", word) and word not in folders]
-    first_job: list[str] = []
+    flags, job = [word for word in words if word not in (*overrides, *_SWEEP_FLAGS)], list(overrides)
 
     def take_first(sweep: DictConfig) -> bool:
         jobs = _listed_jobs(sweep, "--cfg or --info")
         print(f"# The first of the sweep's {len(jobs)} jobs: {' '.join(varied_overrides(jobs)[0] or jobs[0])}")
-        first_job.extend([*jobs[0], *(word for word in sweep.hydra.overrides.hydra if word in overrides)])
+        job[:] = [*jobs[0], *(word for word in sweep.hydra.overrides.hydra if word in overrides)]
         return False
 
-    with sweeps.before_launch(take_first):
-        call_hydra([*folders, "-m", *overrides])
-    call_hydra([*first_job, *(word for word in words if word not in overrides)])
+    if words[0] in _SWEEP_FLAGS:
+        with sweeps.before_launch(take_first):
+            call_hydra([*folders, "-m", *overrides])
+    if not {"job", "--cfg=job"} & set(flags):
+        call_hydra([*job, *flags])
+        return
+    # Hydra would print the config as it was before the layering.
+    config = _compose(command, job + _search_path(words))
+    package = next((name for flag, name in pairwise(flags) if flag in ("--package", "-p")), "")
+    print(OmegaConf.to_yaml(OmegaConf.select(config, package), resolve="--resolve" in flags), end="")
 
 
 def _compose(command: Command, overrides: Sequence[str]) -> DictConfig:
     with hydra.initialize_config_dir(str(CONF_DIR), version_base="1.3"):
         words = [for_hydra(word, command, sweeping=False) for word in overrides]
-        return _without_hydra(hydra.compose(command.name, words, return_hydra_config=True))
+        return _layered(_without_hydra(hydra.compose(command.name, words, return_hydra_config=True)))
 
 
 def _without_hydra(config: DictConfig) -> DictConfig:
@@ -165,10 +175,14 @@ def _without_hydra(config: DictConfig) -> DictConfig:
 
 def _values_for_help(command: Command, words: list[str]) -> Any:
     """The config that `--help` shows: that of the command line, with the first value of each key that is swept."""
-    folders = [folder for flag, folder in pairwise(words) if flag in CONFIG_DIR_FLAGS]
     overrides = [re.sub(r"^([^=]+=[^,\[\'\"(]*),.*", r"\1", word) for word in words if re.match(r"[^-].*=", word)]
-    search = [f"hydra.searchpath=['file://{Path(folder).absolute().as_posix()}']" for folder in folders]
-    return OmegaConf.to_container(_compose(command, overrides + search), resolve=True)
+    return OmegaConf.to_container(_compose(command, overrides + _search_path(words)), resolve=True)
+
+
+def _search_path(words: list[str]) -> list[str]:
+    """`--config-dir` as an override, which is the form that Hydra's `compose` takes."""
+    folders = [folder for flag, folder in pairwise(words) if flag in CONFIG_DIR_FLAGS]
+    return [f"hydra.searchpath=['file://{Path(folder).absolute().as_posix()}']" for folder in folders]
 
 
 @contextmanager
@@ -189,8 +203,13 @@ def _plain_errors(command: Command) -> Iterator[None]:
 
 
 def _plain(config: DictConfig) -> dict[str, Any]:
-    values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    values: Any = OmegaConf.to_container(_layered(config), resolve=True, throw_on_missing=True)
     return values
+
+
+def _layered(config: DictConfig) -> DictConfig:
+    """Only rst.train has budgets and experiments that the command line has to win over."""
+    return with_typed_last(config) if "scaling" in config else config
 
 
 def _explain(error: Exception, command: Command) -> str:

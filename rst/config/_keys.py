@@ -68,8 +68,7 @@ class _Effect:
 def key(default: Any, help: str, *conditions: When, affects: Affects | None = None, alias: str | None = None) -> Any:
     """Declare a field of a section.
 
-    Digests leave out a key that has its default value. So never change a default, and give a new key the default that
-    keeps the old behaviour.
+    A new key also needs a line in when_absent.json, with the value that describes the runs from before it existed.
 
     Args:
         default: `...` makes the key required.

@@ -15,6 +15,9 @@ _Width = Annotated[PositiveCount, Field(le=64)]
 _Resolution = Annotated[Integer, Field(ge=8, le=1024)]
 
 
+_IF_OPEN = when(lambda facts: "arguments" in facts.options["model"], "only model=custom and model=timm take any")
+
+
 class _AboutAFile(Section):
     """What another code base's checkpoint does not say. Most of it also applies to a new network."""
 
@@ -44,8 +47,10 @@ class Model(_AboutAFile):
     normalize: bool = key(False, "standardise each channel in the first layer, by the labelled images", IF_TAKEN)
     pretrained: bool = key(False, "with model=timm: start from its published weights", IF_TAKEN)
     checkpoint: UserPath | None = key(None, "a run or a checkpoint to start from; it brings its architecture")
-    from_teacher: bool = key(False, "start from the teacher's weights, if it is the same network")
-    arguments: dict[str, Any] = key({}, "for your network or timm's, as +model.arguments.KEY=VALUE")
+    from_teacher: bool | Literal["auto"] = key(
+        False, "start from the teacher's weights; auto: unless checkpoint is set"
+    )
+    arguments: dict[str, Any] = key({}, "for your network or timm's, as +model.arguments.KEY=VALUE", _IF_OPEN)
 
     @model_validator(mode="after")
     def _check_choice(self) -> "Model":
@@ -72,7 +77,6 @@ class ForeignModel(_AboutAFile):
 _IF_TRAINED = when(lambda facts: facts.config.teacher.is_trained, "the teacher is not trained from scratch")
 _IF_SUPERVISED = when(lambda facts: not facts.config.teacher.is_semi_supervised, "the teacher has its own views")
 _IF_FUNCTION = when(lambda facts: facts.config.teacher.target, "teacher._target_ is not set")
-_IF_UNNAMED = when(lambda facts: facts.config.teacher.model is None, "teacher.model is set")
 _IF_TIMM = when(lambda facts: facts.config.teacher.model == "timm", "it belongs to teacher.model=timm")
 _IF_BACKBONE = when(
     lambda facts: facts.config.teacher.name == "pretrained" or facts.config.teacher.model == "timm",
@@ -83,9 +87,6 @@ _IF_BACKBONE = when(
 class Teacher(Section):
     name: Literal["scratch", "semi_supervised", "pretrained"] = key("scratch", "set by teacher=NAME")
     model: str | None = key(None, "a network such as wrn40_2, resnet18 or timm; by default the student's", _IF_TRAINED)
-    default_model: str | None = key(
-        None, "for a budget: the network unless teacher.model is set", _IF_TRAINED, _IF_UNNAMED
-    )
     checkpoint: UserPath | None = key(None, "a run or a checkpoint to use in place of training a teacher")
     schedule: TeacherSchedule = key(TeacherSchedule(), "the teacher's training", _IF_TRAINED)
     augment: Augmentations | None = key(None, "as data.augment, which is the default", _IF_TRAINED, _IF_SUPERVISED)
@@ -111,11 +112,6 @@ class Teacher(Section):
         return self
 
     @property
-    def chosen(self) -> bool:
-        """Whether anything but the default teacher is asked for."""
-        return self.kind != "scratch" or self.model is not None
-
-    @property
     def kind(self) -> str:
         """Where the teacher comes from: `function`, `checkpoint`, or else its `name`."""
         return "function" if self.target else "checkpoint" if self.checkpoint else self.name
@@ -132,11 +128,10 @@ class Teacher(Section):
 
     def named_model(self) -> Model | None:
         """What `teacher.model` stands for: the same as that name in `model=NAME`, at any depth and width."""
-        setting, name = ("model", self.model) if self.model is not None else ("default_model", self.default_model)
-        if name is None:
+        if (name := self.model) is None:
             return None
         values: dict[str, Any] = {}
-        if self.model == "timm":
+        if name == "timm":
             values = {"architecture": "timm", **self.model_dump(include={"backbone", "resolution", "pretrained"})}
         elif name == "whitening_net":
             values = {"architecture": name, "width": 1}
@@ -150,4 +145,4 @@ class Teacher(Section):
                 return Model.model_validate(values)
         except ValueError:
             pass
-        raise ValueError(f"teacher.{setting}={name}: expected a name such as wrn40_2, wrn28_10, resnet18 or timm")
+        raise ValueError(f"teacher.model={name}: expected a name such as wrn40_2, wrn28_10, resnet18 or timm")

@@ -22,13 +22,20 @@ class Pool(Section):
     )
     labels: Literal["auto", "shipped", "teacher"] = key("auto", "whose labels the pool gets")
     prefer_shipped: bool = key(False, "whether labels=auto may take shipped labels", affects="nothing")
-    soft: bool = key(False, "train on the teacher's probabilities instead of its classes")
+    soft: bool | Literal["auto"] = key(False, "train on the teacher's probabilities; auto: if the pool is heldout")
     temperature: Positive = key(1, "below 1, it sharpens the teacher's probabilities", _IF_SOFT)
     mirror: bool = key(False, "the teacher labels each image by its mirror image too", IF_TEACHER, _IF_FLIPPING)
     min_confidence: Fraction = key(0, "keep the images on which the teacher is at least this sure")
     per_class: PositiveCount | None = key(None, "keep the k most confident images of each class")
     select: str = key("all", "which images to keep once they are labelled: all, auto, or your function's import path")
-    drop_test_duplicates: bool = key(False, "leave near-duplicates of test images out, before any teacher sees them")
+    drop_test_duplicates: bool | Literal["auto"] = key(
+        "auto", "leave copies of test and validation images out; auto: unless data and pool are the published ones"
+    )
+
+    @property
+    def is_soft(self) -> bool:
+        """Held-out images always get a teacher, whose probabilities then cost nothing. Others may come with labels."""
+        return self.name == "heldout" if self.soft == "auto" else self.soft
 
     @model_validator(mode="before")
     @classmethod

@@ -51,11 +51,6 @@ class Threat(_Choice):
             raise ValueError(f"threat={self.name} takes no threat.arguments: they are for threat._target_")
         return self
 
-    @property
-    def default_suite(self) -> Literal["pgd", "grid"]:
-        """What `evaluation=auto` means for this threat, unless an experiment or a budget prefers another suite."""
-        return "grid" if self.name == "spatial" else "pgd"
-
     def plain(self) -> dict[str, Any]:
         """As files store it: `_target_` and `arguments` appear only for a user's threat."""
         return self.model_dump(by_alias=True, exclude=None if self.target else {"target", "arguments"})
@@ -75,7 +70,7 @@ class Attack(_Choice):
     steps: Annotated[PositiveCount, Field(le=10_000)] = key(10, "the number of gradient steps", IF_TAKEN)
     step_size: Positive | None = key(None, "by default 0.007 for the paper's attack, else 2.5 ε / steps", IF_TAKEN)
     relative_step: Annotated[Positive, Field(le=100)] | None = key(
-        None, "the step as a multiple of ε; by default 1.25 for fgsm and 1 for nfgsm", IF_TAKEN
+        None, "the step as a multiple of ε, unless step_size is set; by default 1.25 for fgsm, 1 for nfgsm", IF_TAKEN
     )
     noise: Annotated[NonNegative, Field(le=100)] | None = key(
         None, "the uniform start's radius as a multiple of ε; by default 1 for fgsm and 2 for nfgsm", IF_TAKEN
@@ -96,6 +91,4 @@ class Attack(_Choice):
     def _check_combinations(self) -> "Attack":
         if self.arguments and self.target is None:
             raise ValueError(f"attack={self.name} takes no attack.arguments: they are for attack._target_")
-        if self.step_size is not None and self.relative_step is not None:
-            raise ValueError("attack.step_size and attack.relative_step both set the step: set one of them to null")
         return self

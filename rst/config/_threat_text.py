@@ -25,7 +25,7 @@ def threat_text(values: Mapping[str, Any]) -> ThreatText:
     values = flatten(values)
     if "name" not in values:
         given = {name.removeprefix("threat."): value for name, value in values.items() if name.startswith("threat.")}
-        values = {"name": "linf"} | given
+        values = {"name": "linf", **given}
     name, epsilon = values["name"], values.get("epsilon")
     if epsilon is None and values.get("max_angle") is not None:
         label = f"rotations to {_exact(values['max_angle'])}° and shifts to {_exact(values['max_shift'])}"

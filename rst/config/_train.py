@@ -1,8 +1,8 @@
 """The schema of `rst.train`."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from rst.config._data import Data
 from rst.config._evaluation import Evaluation
@@ -10,7 +10,7 @@ from rst.config._keys import IF_ATTACKING, IF_POOL, IF_TEACHER, key
 from rst.config._model import Model, Teacher
 from rst.config._platform import Job, Logger, Trainer
 from rst.config._pool import Pool
-from rst.config._schema import Positive, Seed, Text
+from rst.config._schema import Positive, Seed, Text, UserPath
 from rst.config._threat import Attack, Threat
 from rst.config._training import Averaging, Guard, Objective, Schedule, Selection, Watch, WeightPerturbation
 
@@ -19,14 +19,16 @@ class TrainConfig(Job):
     experiment: Text = key("custom", "the method", affects="nothing")
     budget: Text = key("paper", "scales the experiment", affects="nothing")
     sweep: Text | None = key(None, "a ready-made sweep", affects="nothing")
+    sized_for: Literal["gpu", "cpu"] = key(
+        "gpu", "set by the experiment; under a budget, one for cpu keeps its network and optimiser", affects="nothing"
+    )
+    resume: UserPath | None = key(None, "finish this run by its stored settings", affects="nothing")
     seed: Seed = key(0, "the labelled subset, the weights, the batches and the training attacks", affects="teacher")
     dry_run: bool = key(False, "say what would run, how long and on how much disk; train nothing", affects="nothing")
     compile: bool | Literal["auto"] = key("auto", "auto compiles long trainings on a GPU", affects="nothing")
     checkpoint_minutes: Positive = key(5, "the time between two checkpoints", affects="nothing")
     keep_checkpoint: bool = key(True, "false deletes last.ckpt once the run has finished", affects="nothing")
-    trust: bool = key(
-        False, "let model.checkpoint and teacher.checkpoint name the code that builds their networks", affects="nothing"
-    )
+    trust: bool = key(False, "let a checkpoint, or the run to resume, name the code to run", affects="nothing")
     data: Data = key(Data(), "the labelled images")
     pool: Pool = key(Pool(), "the unlabelled images", IF_POOL)
     model: Model = key(Model(), "the student's network")
@@ -43,9 +45,6 @@ class TrainConfig(Job):
     watch: Watch = key(Watch(), "accuracies in the log", affects="nothing")
     logger: Logger = key(Logger(), "W&B", affects="nothing")
     trainer: Trainer = key(Trainer(), "devices and precision; +trainer.KEY reaches Lightning", affects="teacher")
-    # Sources of interpolations in conf/, which have been resolved by now.
-    baseline: Any = Field(default=None, exclude=True)
-    preferred: Any = Field(default=None, exclude=True)
 
     @model_validator(mode="after")
     def _check_combinations(self) -> "TrainConfig":
@@ -58,18 +57,16 @@ class TrainConfig(Job):
             raise ValueError("pool.role=unlabelled has no teacher: unset pool.soft and objective.reference")
         if self.teacher.is_semi_supervised and self.pool.role == "unused" and self.model.from_teacher:
             raise ValueError("teacher=semi_supervised learns from a pool, and this run has none")
+        if self.awp.enabled and (self.awp.start_epoch or 0) >= self.schedule.epochs:
+            raise ValueError(
+                f"awp.start_epoch={self.awp.start_epoch} is past the last of the {self.schedule.epochs} epochs, "
+                "which are counted from 0"
+            )
         return self
 
     @property
     def needs_teacher_probabilities(self) -> bool:
-        return self.pool.soft or self.objective.reference == "teacher"
-
-    @property
-    def teacher_augment(self) -> tuple[str, ...]:
-        """What follows crop and flip in the teacher's batches. A semi-supervised teacher makes its own strong view."""
-        if self.teacher.is_semi_supervised:
-            return ()
-        return self.data.augment if self.teacher.augment is None else self.teacher.augment
+        return self.pool.is_soft or self.objective.reference == "teacher"
 
     @property
     def attacks_in_training(self) -> bool:

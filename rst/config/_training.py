@@ -43,7 +43,9 @@ OBJECTIVES = {
 
 class Objective(Section):
     name: Literal[tuple(OBJECTIVES)] = key("standard", "the loss; set by the experiment")  # type: ignore[valid-type]
-    beta: NonNegative = key(0, "the weight of the robust term", IF_ATTACKING, IF_TAKEN)
+    beta: NonNegative | None = key(
+        None, "the weight of the robust term; by default the loss's own", IF_ATTACKING, IF_TAKEN
+    )
     lambda_natural: PoolWeight = key(
         0.5,
         "the pool's weight in the natural term; auto: min(0.9, 1/data.subsample); batch: its fraction of rows",
@@ -86,7 +88,7 @@ class Schedule(Section):
     batch_size: _BatchSize = key(256, "examples in a step, over all devices")
     pool_fraction: _PoolFraction = key(0.5, "the pool's fraction of a batch", IF_POOL)
     optimizer: Literal["sgd", "adamw", "muon"] = key("sgd", "muon has adamw for the stem, head and norms", _IF_LISTED)
-    learning_rate: Positive = key(0.1, "the highest rate")
+    learning_rate: Positive = key(None, "the highest rate; by default 0.1 for sgd, 0.02 for muon, and else 1e-3")
     adamw_rate: Positive = key(0.01, "the highest rate of muon's adamw part", _IF_MUON)
     shape: Literal["cosine", "one_cycle", "step", "linear"] = key("cosine", "how the rate changes")
     warmup: FractionBelowOne = key(0, "the fraction of the steps over which the rate rises")
@@ -102,6 +104,19 @@ class Schedule(Section):
     decay_batchnorm: bool = key(True, "whether BatchNorm's parameters decay too", _UNLESS_MUON)
     target: str | None = key(None, "the import path of your own torch optimiser", alias="_target_")
     arguments: dict[str, Any] = key({}, "for your optimiser, as +schedule.arguments.KEY=VALUE", _IF_OWN_OPTIMIZER)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_the_rate_unset(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        return {name: value for name, value in values.items() if (name, value) != ("learning_rate", None)}
+
+    def model_post_init(self, context: Any) -> None:
+        """The optimiser brings its rate. It is written past pydantic, so that it does not count as set by the user."""
+        if self.learning_rate is None:
+            muons_rate = 0.1 if self.fixed_norm else 0.02
+            vars(self)["learning_rate"] = 0.1 if self.uses("sgd") else muons_rate if self.uses("muon") else 1e-3
 
     @model_validator(mode="after")
     def _check_length(self) -> "Schedule":
@@ -135,7 +150,9 @@ _IF_AWP = when(lambda facts: facts.config.awp.enabled, "awp.enabled is false")
 class WeightPerturbation(Section):
     enabled: bool = key(False, "adversarial weight perturbation")
     gamma: Positive | None = key(None, "its relative size; by default the objective's own", _IF_AWP)
-    start_epoch: Count = key(10, "the first epoch with it, counted from 0", _IF_AWP)
+    start_epoch: Count | None = key(
+        None, "the first epoch with it, from 0; by default 10, or halfway if sooner", _IF_AWP
+    )
 
 
 _IF_SELECTING = when(lambda facts: facts.config.selection.fraction, "selection.fraction is 0")
@@ -160,7 +177,7 @@ _IF_GUARDED = when(lambda facts: facts.config.guard.enabled, "guard.enabled is f
 class Guard(Section):
     """Against catastrophic overfitting, in which a network learns to fool a cheap training attack."""
 
-    enabled: bool | Literal["auto"] = key("auto", "auto is on for cheap attacks, such as fgsm and nfgsm")
+    enabled: bool | Literal["auto"] = key("auto", "auto is on for attacks of fewer than five steps")
     examples: Annotated[Integer, Field(ge=16, le=10_000)] = key(128, "labelled training images in a check", _IF_GUARDED)
     drop: Annotated[Number, Field(gt=0, lt=1)] = key(0.15, "the fall in accuracy that is a collapse", _IF_GUARDED)
     cost: Annotated[Number, Field(gt=0, le=100)] = key(

@@ -10,6 +10,12 @@ from rst.config._identity import WHEN_ABSENT
 from rst.config._schema import flatten, unflatten
 
 _PAPER_RADII = (1 / 255, 2 / 255, 3 / 255, 4 / 255, 8 / 255, 0.0039, 0.0078, 0.0118, 0.0157, 0.031)
+_LEAK_WARNINGS = (
+    "test images also occur",
+    "test images still occur",
+    "near-duplicates of test images",
+    "This run leaks",
+)
 _ONE_STEP_ATTACKS = {"fgsm": {"noise": 1.0, "relative_step": 1.25}, "nfgsm": {"noise": 2.0, "relative_step": 1.0}}
 
 
@@ -37,7 +43,10 @@ def _from_0_3(record: Mapping[str, Any]) -> dict[str, Any]:
     # 0.3 corrected APGD under a narrowed threat.
     settings["version.evaluation"] = 2 if record.get("versions", {}).get("rst", "").startswith("0.3") else 1
     upgraded = {**record, "settings": settings, "automatic": sorted(chosen)}
+    if "warnings" in record:
+        upgraded["leaks"] = [text for text in record["warnings"] if any(words in text for words in _LEAK_WARNINGS)]
     if isinstance(record.get("config"), dict):
+        upgraded["precision_was_auto"] = record["config"].get("trainer", {}).get("precision") == "auto"
         upgraded["config"] = _config_of_0_3(record["config"], settings, chosen)
     return upgraded
 
@@ -50,13 +59,20 @@ def _config_of_0_3(config: dict[str, Any], settings: dict[str, Any], chosen: dic
     values |= {key: settings[key] for key in ("teacher.model", "pool.labels", "trainer.precision") if key in settings}
     if values["evaluation.suite"] == "auto":
         values["evaluation.suite"] = "grid" if values["threat.name"] == "spatial" else "pgd"
+    if (
+        "guard" not in config
+        and values["objective.name"] == "standard"
+        and config["schedule"] != config["teacher"]["schedule"]
+    ):
+        # 0.1 drew such a training's random numbers as a student's. Naming the loss's class still has that effect.
+        values["objective._target_"] = values["objective._target_"] or "rst.objectives.Standard"
     # These releases trained on all the images that they were given.
     return unflatten(values | {"allow_leak": True})
 
 
 def _training_choices(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The values that 0.1 to 0.3 chose, for the keys that applied to this run."""
-    values, chosen = WHEN_ABSENT | settings, dict[str, Any]()
+    values, chosen = {**WHEN_ABSENT, **settings}, dict[str, Any]()
     if "attack.batch_statistics" in settings:
         chosen |= _attack_choices(values, takes_steps="attack.steps" in settings)
     for key in ("objective.lambda_natural", "objective.lambda_robust"):
@@ -67,6 +83,11 @@ def _training_choices(settings: Mapping[str, Any]) -> dict[str, Any]:
     is_supervised = "teacher.schedule.epochs" in settings and values["teacher.name"] == "scratch"
     if is_supervised and values["teacher.augment"] is None:
         chosen["teacher.augment"] = values["data.augment"]
+    has_teachers_network = "teacher.schedule.epochs" in settings and not (
+        values["teacher.model"] or values["teacher.default_model"]
+    )
+    if values["model.from_teacher"] and has_teachers_network and settings.get("model.normalize") is False:
+        chosen["model.normalize"] = True
     if values["awp.enabled"] and values["awp.start_epoch"] >= values["schedule.epochs"]:
         # It was asked for, but the training ended before it began.
         chosen["awp.enabled"] = False
@@ -91,7 +112,11 @@ def _attack_choices(values: Mapping[str, Any], *, takes_steps: bool) -> dict[str
 
 
 def _evaluation_choices(values: Mapping[str, Any]) -> dict[str, Any]:
-    if values["evaluation.suite"] != "pgd" or values["evaluation.step_size"] is not None:
+    if (
+        values["evaluation.suite"] != "pgd"
+        or values["evaluation.step_size"] is not None
+        or not values["threat.epsilon"]
+    ):
         return {}
     is_papers = _has_paper_radius(values) and values["evaluation.steps"] == 40
     return {"evaluation.step_size": 0.01 if is_papers else values["threat.epsilon"] / 4}

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from rst._cli import compose
 from rst._cli.arguments import for_hydra
@@ -31,6 +32,20 @@ def test_a_sweep_over_paths_keeps_each_as_typed():
     assert for_hydra("pool.path=010,null,a b", COMMANDS["train"], sweeping=True) == "pool.path='010',null,'a b'"
 
 
+def test_a_typed_group_wins_over_the_users_experiment_and_cfg_shows_that(tmp_path, monkeypatch, capsys):
+    (tmp_path / "experiment").mkdir()
+    own = "# @package _global_\ndefaults: [trades, _self_]\nthreat: {epsilon: 12/255}\nmodel: {depth: 40}\n"
+    (tmp_path / "experiment/wide.yaml").write_text(own)
+    for words, epsilon, depth in (
+        ("", "12/255", 40),
+        ("threat=l2 model=wrn16_4", 0.5, 16),
+        ("-m threat=l1,l2", 12, 40),
+    ):
+        run_command(monkeypatch, "rst.train", f"--config-dir {tmp_path} experiment=wide {words} --cfg job --resolve")
+        shown = yaml.safe_load(capsys.readouterr().out)
+        assert (shown["threat"]["epsilon"], shown["model"]["depth"]) == (epsilon, depth)
+
+
 def test_a_plus_before_a_key_that_exists_does_no_harm():
     assert config_of("experiment=trades logger=csv +logger.project=mine").logger.project == "mine"
 
@@ -50,7 +65,7 @@ def test_help_has_examples_and_a_line_for_each_key(monkeypatch, capsys, name, wo
     text = capsys.readouterr().out
     assert f"python -m rst.{name} " in text and "powered by Hydra" not in text
     keys = flatten(compose(name, words.replace(",1", "").split()))
-    assert [key for key in keys if f"\n  {key}=" not in text and not key.startswith(("baseline", "preferred"))] == []
+    assert [key for key in keys if f"\n  {key}=" not in text] == []
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,2 @@
+name: pgd
+steps: 3

@@ -1,0 +1,3 @@
+# PGD from anywhere in the ball.
+name: pgd
+start: uniform

@@ -1,0 +1,2 @@
+name: linf
+epsilon: 2/255
