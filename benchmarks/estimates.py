@@ -47,7 +47,7 @@ def compare(name: str, words: list[str]) -> dict[str, Any]:
         planner.add(name, lambda: config)
         measured = run_experiment(config)[1]["seconds"]
     [job] = planner.jobs
-    stages = (f"{each} {job.costs[each].seconds:.1f} for {measured[each]:.1f}" for each in STAGES if each in job.costs)
-    total = sum(measured.values())
-    note = f"estimated {job.total.seconds:.1f} ({job.total.seconds / total - 1:+.0%}): {', '.join(stages)}"
+    stages = (f"{each} {job.seconds[each]:.1f} for {measured[each]:.1f}" for each in STAGES if each in job.seconds)
+    total, estimated = sum(measured.values()), sum(filter(None, job.seconds.values()))
+    note = f"estimated {estimated:.1f} ({estimated / total - 1:+.0%}): {', '.join(stages)}"
     return {"work": name, "seconds": round(total, 1), "note": note}

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from rst.models import load_model, save_model
     from rst.pipeline.prediction import predict_images
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _HOMES = {
     "RstError": "rst.errors",

@@ -7,6 +7,7 @@ python -m rst.train experiment=madry budget=sprint data.path=/path/to/cifar10
 python -m rst.train experiment=trades data=custom data.path=my_images model=preact_resnet18
 python -m rst.train -m experiment=trades,mart objective.beta=1,3,10 seed=0,1 evaluation=fast
 python -m rst.train -m sweep=table_2 dry_run=true              # what would run, and for how long
+python -m rst.train resume=runs/MY_RUN                         # finishes a run by its stored settings
 """
 
 from functools import partial
@@ -17,11 +18,13 @@ from hydra.core.hydra_config import HydraConfig
 
 from rst import _cli
 from rst._cli.launch import run_on_ranks
-from rst._cli.overrides import override_warnings, swept_values, user_set_keys
+from rst._cli.layering import user_set_keys
+from rst._cli.overrides import swept_values
 from rst._cli.sweeps import JobResult, PlannedJob, in_sweep, note_folder
 from rst.config import TrainConfig
 from rst.config._schema import validate
 from rst.errors import RstError
+from rst.pipeline.store.resuming import resumed_config
 from rst.pipeline.store.run_folder import Report, standard_accuracy
 
 if TYPE_CHECKING:
@@ -29,6 +32,8 @@ if TYPE_CHECKING:
 
 
 def _config(values: dict[str, Any], *, in_sweep: bool) -> TrainConfig:
+    if values["resume"] is not None:
+        return resumed_config(validate(TrainConfig, values | {"experiment": values["experiment"] or "custom"}))
     if values["experiment"] is None:
         raise RstError(f"Choose an experiment with experiment=NAME:\n{_cli.describe_options('experiment')}")
     if in_sweep:
@@ -45,14 +50,7 @@ def _job(values: dict[str, Any]) -> JobResult:
         # Imported late: a mistake in the config is reported before torch has loaded.
         from rst.pipeline.train import run_command
 
-        return run_command(
-            config,
-            world,
-            user_set=user_set_keys(),
-            swept=swept_values(),
-            override_warnings=override_warnings(values),
-            on_folder=note_folder,
-        )
+        return run_command(config, world, user_set=user_set_keys(), swept=swept_values(), on_folder=note_folder)
 
     folder, report = run_on_ranks(config.trainer, work, spread_over_gpus=config.spread_over_gpus)
     summary = f"standard {standard_accuracy(report):.1%}, robust {report['robust_accuracy']:.1%}, {folder}"

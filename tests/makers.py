@@ -50,6 +50,20 @@ def config_of(overrides):
     return validate(TrainConfig, compose("train", overrides.split()))
 
 
+def resolved(overrides):
+    from rst.pipeline.resolving import resolve_settings
+
+    return resolve_settings(config_of(overrides), torch.device("cpu"))
+
+
+def training_of(overrides, labelled=100, device="cpu"):
+    """The student's `Training` in that command."""
+    from rst.pipeline.resolving import resolve_settings, student_training
+
+    device = torch.device(device)
+    return student_training(resolve_settings(config_of(overrides), device), labelled, device)
+
+
 def smoke_overrides(folder, overrides=""):
     return (
         "budget=smoke data=digits pool=heldout data.subsample=10 logger=csv trainer.accelerator=cpu "

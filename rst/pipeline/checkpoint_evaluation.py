@@ -115,7 +115,7 @@ def evaluate_checkpoint(config: EvaluateConfig, run: StoredRun | None, world: Wo
 
 
 def _open(config: EvaluateConfig, run: StoredRun | None, cache: Path, world: World) -> Checkpoint:
-    restored = world.on_main(partial(restore_models, run.folder)) if run else []
+    restored = world.on_main(partial(restore_models, run.folder, config.trust)) if run else []
     checkpoint = open_checkpoint(config, cache)
     for line in [*restored, *checkpoint.notices]:
         world.say(line)

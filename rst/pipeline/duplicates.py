@@ -1,91 +1,88 @@
-"""Before any teacher sees the pool: near-duplicates of test images are left out of it, or looked for in a sample."""
+"""Copies and near copies of test and validation images stay out of the labelled set and the pool."""
 
-import math
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
 from rst._runtime.storage import digest_of
+from rst._runtime.world import World
 from rst.data import ImageSet
 from rst.data.duplicates import DuplicateFinder
-from rst.data.overlap import count_shared
 from rst.errors import RstError
-from rst.pipeline.checks import TEST_OVERLAP, RunWarning
+from rst.pipeline.inputs import Inputs
+from rst.pipeline.plan import Labelling
 from rst.pipeline.pool_table import ClosestPairs, PoolTable
 from rst.pipeline.run import Run
-from rst.pipeline.store.cache import load_or_make_arrays, load_or_make_shards
+from rst.pipeline.store.cache import load_or_make_shards
 
-_SAMPLE, _PAIRS = 1000, 12
-# At most this fraction of unrelated images pass for copies.
-_FALSE_ALARMS = 0.01
+_PAIRS = 12
+_SEARCH_VERSION = 2
 
 
-def screen_pool(run: Run) -> PoolTable | None:
-    """The table of the run's pool, in which nothing but copies of test images has been left out so far."""
-    if (images := run.inputs.pool) is None:
+def without_copies(inputs: Inputs, cache_dir: Path, world: World) -> Inputs:
+    """The inputs without the labelled and validation images that are copies of the images which score them."""
+
+    def unlike(images: ImageSet, name: str, reference: ImageSet, kind: str) -> ImageSet:
+        found = _search(images, reference, cache_dir, world)
+        if not len(copies := found["rows"][found["is_copy"]]):
+            return images
+        kept = images.subset(np.setdiff1d(np.arange(len(images)), copies))
+        text = _describe(copies, images, name, kind)
+        if not len(kept) or (name == "labelled" and set(kept.labels) != set(images.labels)):  # type: ignore[arg-type]
+            raise RstError(f"{text}, and a class has no others. Separate the splits, or add allow_leak=true.")
+        inputs.log.infos.append(f"{text}, and are left out.")
+        return kept
+
+    test, validation = inputs.dataset.test, inputs.validation
+    labelled = unlike(inputs.labelled, "labelled", test, "test")
+    if validation is not None:
+        validation = unlike(validation, "validation", test, "test")
+        labelled = unlike(labelled, "labelled", validation, "validation")
+    if labelled is inputs.labelled and validation is inputs.validation:
+        return inputs
+    left_out = {"data.left_out": digest_of([labelled.digest, validation and validation.digest])}
+    return replace(inputs, labelled=labelled, validation=validation, left_out=left_out)
+
+
+def screen_pool(labelling: Labelling, run: Run) -> PoolTable | None:
+    """The table of the run's pool, in which nothing but copies has been left out so far."""
+    inputs = run.inputs
+    if inputs.pool is None:
         return None
-    table = PoolTable(images, run.inputs.labelled.class_names)
-    if run.config.pool.drop_test_duplicates:
-        _drop_copies(run, table)
-    # A held-out pool is part of the data set's own training split, which everyone trains on as it is.
-    elif run.config.pool.name != "heldout":
-        _look_at_sample(run, table)
+    table = PoolTable(inputs.pool, inputs.labelled.class_names)
+    if not labelling.pool.drop_test_duplicates:
+        return table
+    for kind, reference in (("test", inputs.dataset.test), ("validation", inputs.validation)):
+        if reference is None:
+            continue
+        found = _search(inputs.pool, reference, run.cache, run.world)
+        table.closest_pairs = table.closest_pairs or _closest_pairs(found)
+        if len(copies := found["rows"][found["is_copy"]]):
+            table.leave_out(copies, f"near-duplicate of a {kind} image")
+            run.world.say(f"{_describe(copies, inputs.pool, 'pool', kind)}, and are left out.")
+    if not table.is_kept.any():
+        raise RstError(f"All {len(inputs.pool):,} images of the pool are copies of test or validation images.")
     return table
 
 
-def _drop_copies(run: Run, table: PoolTable) -> None:
-    images, test = table.images, run.inputs.dataset.test
-    finder = cache(lambda: DuplicateFinder(test))
-    found = load_or_make_shards(
-        run.cache / "duplicates" / digest_of([1, test.images_digest, images.images_digest]),
-        "the search for test images",
-        run.world,
-        len(images),
-        lambda rows: _search(finder(), images, rows),
-        run.folder,
-    )
-    copies = found["rows"][found["is_copy"]]
-    if len(copies) == len(images):
-        raise RstError(f"All {len(images):,} images of the pool are copies of test images.")
-    table.leave_out(copies, "near-duplicate of a test image")
-    table.closest_pairs = _closest_pairs(found)
-    run.world.say(f"{len(copies):,} of the pool's {len(images):,} images are near-duplicates of test images.")
-    # An image without any pattern, such as a blank one, resembles nothing and so stays.
-    if count := run.world.on_main(lambda: count_shared(test, images.subset(table.kept), cache_dir=run.cache)):
-        text = f"{count:,} of the {len(test):,} test images still occur in the pool."
-        table.warnings.append(RunWarning(TEST_OVERLAP, text))
+def _describe(copies: np.ndarray, images: ImageSet, name: str, kind: str) -> str:
+    return f"{len(copies):,} of the {len(images):,} {name} images are copies or near copies of {kind} images"
 
 
-def _look_at_sample(run: Run, table: PoolTable) -> None:
-    images, test = table.images, run.inputs.dataset.test
-    rows = np.sort(np.random.default_rng(0).choice(len(images), min(len(images), _SAMPLE), replace=False))
-    folder = run.cache / "duplicates" / digest_of([1, test.images_digest, images.images_digest, _SAMPLE])
-    found = load_or_make_arrays(
-        folder,
-        "the search for test images",
-        run.world,
-        lambda: _search(DuplicateFinder(test), images, rows),
-        run.folder,
-    )
-    table.closest_pairs = _closest_pairs(found)
-    # Exact copies are counted over the whole pool, and have a warning of their own.
-    pairs = zip(found["rows"][:, None], found["test_rows"][:, None], strict=True)
-    is_new = np.array([not np.array_equal(images.take(ours), test.take(theirs)) for ours, theirs in pairs])
-    copies, by_chance = int((found["is_copy"] & is_new).sum()), _FALSE_ALARMS * len(rows)
-    if copies > by_chance + 2 * math.sqrt(by_chance) + 1 or (found["is_certain"] & is_new).sum() >= 2:
-        text = (
-            f"{copies:,} of {len(rows):,} sampled pool images are near-duplicates of test images, which inflates the "
-            "result. Look at pool_duplicates.png, and leave them out with pool.drop_test_duplicates=true."
-        )
-        table.warnings.append(RunWarning("pool.drop_test_duplicates", text))
+def _search(images: ImageSet, reference: ImageSet, cache_dir: Path, world: World) -> dict[str, np.ndarray]:
+    """The `rows` of the copies and of the closest few others, each with its match. A stopped search resumes."""
+    finder = cache(lambda: DuplicateFinder(reference, world.device, cache_dir))
 
+    def search(rows: np.ndarray) -> dict[str, np.ndarray]:
+        matches = finder().match(images, rows)
+        is_kept = matches.is_copy.copy()
+        is_kept[np.argsort(-matches.similarity)[:_PAIRS]] = True
+        return {name: values[is_kept] for name, values in {"rows": rows, **matches._asdict()}.items()}
 
-def _search(finder: DuplicateFinder, images: ImageSet, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """Only the copies and the closest few others are kept, so that the result stays small."""
-    matches = finder.match(images, rows)
-    is_kept = matches.is_copy.copy()
-    is_kept[np.argsort(-matches.similarity)[:_PAIRS]] = True
-    return {name: values[is_kept] for name, values in {"rows": rows, **matches._asdict()}.items()}
+    folder = cache_dir / "duplicates" / digest_of([_SEARCH_VERSION, reference.images_digest, images.images_digest])
+    return load_or_make_shards(folder, "the search for copies", world, len(images), search, None)
 
 
 def _closest_pairs(found: dict[str, np.ndarray]) -> ClosestPairs:

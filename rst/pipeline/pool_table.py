@@ -11,7 +11,6 @@ import numpy as np
 
 from rst._runtime.storage import atomic_path, spreadsheet_text
 from rst.data import ImageSet, Pool
-from rst.pipeline.checks import RunWarning
 
 POOL_FILE = "pool.csv"
 _BLOCK_ROWS = 1 << 16
@@ -38,7 +37,6 @@ class PoolTable:
         """What the selection has ordered the images by, where that is not their confidence."""
         self.relevant_fraction: float | None = None
         self.closest_pairs: ClosestPairs | None = None
-        self.warnings: list[RunWarning] = []
         self._reasons = [""]
         self._reason_of = np.zeros(len(images), np.uint8)
 

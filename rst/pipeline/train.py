@@ -13,54 +13,57 @@ from rst._runtime.storage import is_read_only, write_json
 from rst._runtime.world import World
 from rst.config import TrainConfig
 from rst.errors import RstError
-from rst.pipeline import checks, display
-from rst.pipeline.build import Student, build_student
-from rst.pipeline.checks import RunWarning
-from rst.pipeline.display import Tracker
+from rst.models.architectures import network_label
+from rst.pipeline.build import Learner, build
+from rst.pipeline.checks import setting_warnings
+from rst.pipeline.display import describe_plan, describe_result
 from rst.pipeline.duplicates import screen_pool
 from rst.pipeline.evaluation import evaluate_run
-from rst.pipeline.networks import network_label
+from rst.pipeline.plan import Plan
 from rst.pipeline.pool import label_pool
-from rst.pipeline.run import Run, plan_run
+from rst.pipeline.preparing import PreparedRun, prepare_run
+from rst.pipeline.run import Run, RunWarning
 from rst.pipeline.store.cache import load_or_make_report
-from rst.pipeline.store.record import unrecorded_inputs
+from rst.pipeline.store.placing import takes_over
+from rst.pipeline.store.resuming import resumed_config
 from rst.pipeline.store.run_folder import (
     CHECKPOINT_FILE,
     REPORT_FILE,
+    SETTINGS_FILE,
     Report,
     lost_models,
     read_record,
     read_report,
+    read_settings,
     restore_models,
 )
-from rst.pipeline.student import train_student
+from rst.pipeline.student import adopt_twins_teacher, train_student
 from rst.pipeline.teacher import get_teacher
+from rst.pipeline.tracking import track_result, tracked
 
 _SECONDS_FILE = "seconds.json"
 
 
-def _robust_self_training(run: Run, student: Student, tracker: Tracker) -> tuple[Report, list[RunWarning]]:
+def _robust_self_training(plan: Plan, student: Learner, run: Run) -> Report:
     """The method: teacher → pool → student → evaluation. Copies of test images leave the pool before all of it."""
     with _timed(run, "duplicates"):
-        table = screen_pool(run)
+        table = screen_pool(plan.labels, run)
     with _timed(run, "teacher"):
-        teacher = get_teacher(run, table.unlabelled if table else None, tracker) if run.has_teacher else None
+        run.world.on_main(partial(adopt_twins_teacher, run))
+        teacher = get_teacher(plan.teacher, table.unlabelled if table else None, run) if plan.teacher else None
     with _timed(run, "pool"):
-        pool = label_pool(run, table, teacher, tracker)
+        pool = label_pool(plan.labels, table, teacher, run)
     with _timed(run, "student"):
-        trained = train_student(run, student, pool.for_student, teacher, tracker)
+        trained = train_student(plan.student, student, pool.for_student, teacher, run)
     with _timed(run, "evaluation"):
-        results = evaluate_run(run, teacher, trained.selection)
+        results = evaluate_run(plan.evaluation, teacher, trained.get("selection"), run)
 
-    warnings = [*(teacher.warnings if teacher else ()), *pool.warnings, *trained.warnings]
     return results | {
         "pool": len(pool.for_student or ()),
         "pool_labels": pool.summary,
         "teacher_run": teacher and teacher.origin,
-        "guard": trained.guard,
-        "outside_data": trained.outside_data,
-        "images_per_second": trained.images_per_second,
-    }, warnings + checks.keyed("evaluation", results["warnings"])
+        **{name: trained.get(name) for name in ("guard", "outside_data", "images_per_second")},
+    }
 
 
 def run_experiment(config: TrainConfig, world: World | None = None) -> tuple[Path, dict[str, Any]]:
@@ -73,6 +76,7 @@ def run_experiment(config: TrainConfig, world: World | None = None) -> tuple[Pat
     Returns:
         The run's folder, and the content of its report.json.
     """
+    config = resumed_config(config) if config.resume else config
     return run_command(
         config, world or World(pick_device(config.trainer.accelerator, config.trainer.device_indices[0]))
     )
@@ -84,7 +88,6 @@ def run_command(
     *,
     user_set: Iterable[str] = (),
     swept: Mapping[str, str] | None = None,
-    override_warnings: Mapping[str, str] | None = None,
     on_folder: Callable[[Path], None] | None = None,
 ) -> tuple[Path, Report]:
     """`run_experiment`, with what only the command line knows.
@@ -94,61 +97,86 @@ def run_command(
         world: The device and rank of this process.
         user_set: The keys that were set on the command line. Those that have no effect get a warning.
         swept: This run's values of the keys that its sweep varies.
-        override_warnings: For some keys, a warning that holds if the key applies to the run.
         on_folder: Is told the run's folder as soon as that is known.
     """
     if config.dry_run:
         raise RstError("dry_run=true is for the command python -m rst.train. From Python, leave it unset.")
-    run = plan_run(config, world, swept or {})
+    if config.resume and (report := read_report(config.resume)):
+        return _finished_before(config.resume, report, world)
+    prepared = plan, run, record, _ = prepare_run(config, world, swept or {})
     if on_folder:
         on_folder(run.folder)
-    setting_warnings = checks.setting_warnings(run, override_warnings or {})
-    display.warn(world, checks.unused_setting_warnings(run, user_set, setting_warnings))
-    build = partial(build_student, config, run.inputs.labelled, world)
+    warnings = setting_warnings(plan, config, user_set)
+    build_student = partial(build, plan.student, run.inputs.labelled, trust=run.trust)
     # A finished run needs no network, and a pretrained one would have to be fetched.
-    student = None if world.on_main(lambda: read_report(run.folder)) else build()
-
-    # The id is random and stored, so a resume continues the W&B run and a deleted folder starts a new one.
-    settings = display.names_of(run) | {"config": _plain(config.model_dump(by_alias=True))}
-    settings["wandb_id"] = uuid.uuid4().hex[:16]
+    student = None if world.on_main(partial(read_report, run.folder)) else build_student()
+    settings = world.on_main(partial(_settings_to_store, prepared, config))
     report, is_new = load_or_make_report(
-        run.folder, settings, run.record, world, lambda: _make_report(run, student or build(), setting_warnings)
+        run.folder, settings, record, world, lambda: _make_report(prepared, student or build_student(), warnings)
     )
+    world.on_main(partial(_tidy_up, run, config.keep_checkpoint))
     if not is_new:
-        world.say(f"This run is finished already: {run.folder}")
-    world.on_main(partial(_check_finished, run))
-    world.say(display.describe_result(report, run.folder))
+        return _finished_before(run.folder, report, world)
+    world.say(describe_result(report, run.folder))
     return run.folder, report
 
 
-def _make_report(run: Run, student: Student, setting_warnings: list[RunWarning]) -> Report:
-    world = run.world
-    world.say(display.describe_plan(run, student))
-    warnings = setting_warnings + checks.student_warnings(run, student)
-    warnings += world.on_main(partial(checks.leak_warnings, run))
-    display.warn(world, warnings)
-    with display.tracking(run) as tracker:
-        results, stage_warnings = _robust_self_training(run, student, tracker)
-        warnings += stage_warnings
+def _finished_before(folder: Path, report: Report, world: World) -> tuple[Path, Report]:
+    world.say(
+        "\n".join([f"This run is finished already: {folder}", *(f"Warning: {each}" for each in report["warnings"])])
+    )
+    world.say(describe_result(report, folder))
+    return folder, report
+
+
+def _settings_to_store(prepared: PreparedRun, asked: TrainConfig) -> dict[str, Any]:
+    """The content of settings.json. An unfinished run that is taken over from an older release gets it at once."""
+    folder, names = prepared.run.folder, prepared.names
+    settings = names | {
+        "config": _plain(prepared.plan.config.model_dump(by_alias=True)),
+        "precision_was_auto": asked.trainer.precision == "auto",
+        # The id is random and stored, so a resume continues the W&B run and a deleted folder starts a new one.
+        "wandb_id": uuid.uuid4().hex[:16],
+    }
+    if takes_over(folder, names, asked):
+        stored = read_settings(folder) or {}
+        kept = {name: stored[name] for name in ("wandb_id", "precision_was_auto", "automatic")}
+        write_json(folder / SETTINGS_FILE, {"format": 1, **settings, **kept})
+    return settings
+
+
+def _make_report(prepared: PreparedRun, student: Learner, warnings: list[RunWarning]) -> Report:
+    plan, run, _, names = prepared
+    world, stored = run.world, run.world.on_main(partial(read_settings, run.folder))
+    assert stored is not None
+    world.say(describe_plan(plan, student, run))
+    run.warn("data", *run.inputs.log.warnings)
+    run.warn("model", *student.initial.warnings)
+    for warning in warnings:
+        run.warn(*warning)
+    with tracked(run, plan.config.logger, stored) as run:
+        results = _robust_self_training(plan, student, run)
         kind, (network, description, *_) = type(student.objective), student.initial
         report = {
             "format": 1,
             **results,
-            "warnings": [warning.text for warning in warnings],
-            "warning_keys": [warning.key for warning in warnings],
+            "leaks": run.exposure.leaks + results["leaks"],
+            "warnings": [warning.text for warning in run.warnings],
+            "warning_keys": [warning.key for warning in run.warnings],
             "method": vars(kind).get("display_name", kind.__name__),
             "network": network_label(description),
             "labelled": len(run.inputs.labelled),
             "seconds": (read_record(run.folder / _SECONDS_FILE) or {}).get("seconds"),
-            "precision": run.precision,
+            "precision": plan.student.trainer.precision,
             "parameters": sum(parameter.numel() for parameter in network.parameters()),
-            "seed": run.config.seed,
+            "seed": plan.student.seed,
             "hardware": describe_hardware(world.device, world.size),
             "versions": versions(),
-            **display.names_of(run),
+            **names,
+            "automatic": stored["automatic"],
         }
-        display.track_result(tracker, report)
-    world.on_main(run.inputs.check_unchanged)
+        track_result(run, report)
+    world.on_main(run.inputs.log.check_unchanged)
     return report
 
 
@@ -168,17 +196,17 @@ def _timed(run: Run, stage: str) -> Iterator[None]:
                 write_json(file, stored | {"completed": stored["completed"] + completed})
 
 
-def _check_finished(run: Run) -> None:
-    """Restore lost model files, drop the checkpoint if it is not wanted, and say what the stored run may lack."""
+def _tidy_up(run: Run, keep_checkpoint: bool) -> None:
+    """Restore a finished run's lost model files, and drop its checkpoint if that is not wanted."""
     folder = run.folder
-    for line in filter(None, [unrecorded_inputs(folder, run.record), *restore_models(folder)]):
+    # The user's own command has named the network that the checkpoint names.
+    for line in restore_models(folder, trust=True, learnt=run.exposure.student):
         run.world.say(line)
-    display.warn(run.world, checks.skipped_diagnostics_warnings(run))
     if lost := lost_models(folder):
         run.world.say(
             f"Warning: {folder / lost[0]} is lost or damaged. Delete {REPORT_FILE} there to have it made again."
         )
-    elif not run.config.keep_checkpoint and not is_read_only(folder):
+    elif not keep_checkpoint and not is_read_only(folder):
         (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
 
 

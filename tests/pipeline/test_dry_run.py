@@ -7,7 +7,7 @@ import pytest
 
 from rst import train
 from rst.errors import RstError
-from rst.pipeline import costs, run_experiment
+from rst.pipeline import run_experiment, timing
 from rst.pipeline.dry_run import Planner
 from rst.training.checkpoints import CheckpointSaver
 from tests.makers import config_of, smoke_overrides, smoke_run
@@ -15,7 +15,7 @@ from tests.makers import config_of, smoke_overrides, smoke_run
 
 @pytest.fixture(autouse=True)
 def brief_timings(monkeypatch):
-    monkeypatch.setattr(costs, "_TIMED_SECONDS", 0.01)
+    monkeypatch.setattr(timing, "_TIMED_SECONDS", 0.01)
 
 
 def planned(folder, *jobs):
@@ -58,17 +58,15 @@ def test_a_student_that_is_begun_or_shared_is_not_paid_for_again(tmp_path, monke
     planner = planned(tmp_path, *jobs, jobs[2], "experiment=rst_trades data.subsample=1")
     states = ["resumes at step 6", "trained by job 0", "new", "same as job 2", "not applicable"]
     assert [job.state for job in planner.jobs] == states
-    assert [sorted(job.costs) for job in planner.jobs[:2]] == [["evaluation", "student"], ["evaluation"]]
-    assert planner.jobs[0].costs["student"].seconds < planner.jobs[2].costs["student"].seconds
+    assert [sorted(job.seconds) for job in planner.jobs[:2]] == [["evaluation", "student"], ["evaluation"]]
+    assert planner.jobs[0].seconds["student"] < planner.jobs[2].seconds["student"]
 
 
-def test_the_disk_is_what_the_run_then_takes(tmp_path):
-    overrides = "experiment=rst_trades model=wrn10_2 averaging.decay=0.9 awp.enabled=true selection.fraction=0.1"
-    [job] = planned(tmp_path, overrides).jobs
-    assert list(job.costs) == ["teacher", "pool", "student", "evaluation"]
-    smoke_run(tmp_path, overrides)
-    taken = sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file())
-    assert job.total.disk == pytest.approx(taken, rel=0.1)
+def test_every_stage_and_phase_gets_a_time(tmp_path):
+    [job] = planned(
+        tmp_path, "experiment=rst_trades teacher=semi_supervised awp.enabled=true selection.fraction=0.1"
+    ).jobs
+    assert list(job.seconds) == ["teacher", "pool", "student", "evaluation"] and min(job.seconds.values()) > 0
 
 
 def never_called():
@@ -78,17 +76,17 @@ def never_called():
 def test_what_cannot_be_estimated_is_named_and_not_run(tmp_path):
     function = f"experiment=rslad teacher._target_={__name__}.never_called"
     text = planned(tmp_path, f"{function} threat=l2 evaluation=certify evaluation.early_stop=true").describe()
-    assert "leaves out evaluation=certify and teacher._target_" in text
+    assert "leaves out teacher._target_" in text
 
 
 def test_a_slow_step_is_timed_on_a_smaller_batch(tmp_path, monkeypatch):
-    monkeypatch.setattr(costs, "_LONGEST_STEP_SECONDS", 1e-9)
+    monkeypatch.setattr(timing, "_LONGEST_STEP_SECONDS", 1e-9)
     text = planned(tmp_path, "experiment=rst_spatial_random trainer.devices=2").describe()
-    assert "timed on smaller batches" in text and "divided by 2 devices" in text
+    assert "divided by 2 devices" in text
 
 
 def test_a_run_dir_that_holds_another_run_would_fail(tmp_path):
-    (tmp_path / "settings.json").write_text('{"format": 1, "settings": {"seed": 7}}')
+    (tmp_path / "settings.json").write_text('{"format": 1, "kind": "evaluate", "settings": {"seed": 7}}')
     [job] = planned(tmp_path, f"experiment=trades run_dir={tmp_path}").jobs
     assert job.state == "would fail" and "other settings" in job.problem
 

@@ -1,6 +1,7 @@
 """What a run finds, shares, mends or refuses among the work that is stored already."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -11,15 +12,14 @@ import torch
 
 from rst._cli import compose
 from rst._runtime.world import World
+from rst.config import TrainConfig
+from rst.config._identity import STAGE_VERSIONS
 from rst.errors import RstError
-from rst.models import load_model, save_model
 from rst.objectives import Objective
-from rst.pipeline import run as planning
-from rst.pipeline import train
+from rst.pipeline import resolving, run_experiment, train
 from rst.pipeline.checkpoint_evaluation import evaluate_checkpoint
 from rst.pipeline.evaluate_inputs import resolve
-from rst.pipeline.teacher import get_teacher
-from tests.makers import colour_images, config_of, same_weights, smoke_overrides, smoke_run
+from tests.makers import colour_images, same_weights, smoke_overrides, smoke_run
 from tests.pipeline.test_command_line import run_command
 from tests.pipeline.test_pipeline import save_dataset
 
@@ -112,15 +112,14 @@ def test_edited_code_runs_and_the_old_result_is_kept(tmp_path, monkeypatch, caps
     with pytest.raises(RstError, match=r"edited\.network has changed.*another run_dir"):
         run("nn.Tanh()", f"run_dir={old}")
     glance = f"checkpoint={old} trust=true runs_root={tmp_path}/runs evaluation.examples=8 evaluation.restarts=1"
-    _, evaluated = evaluate_checkpoint(*resolve(compose("evaluate", glance.split())), World(torch.device("cpu")))
-    assert any("edited.network has changed since the training" in each for each in evaluated["warnings"])
+    with pytest.raises(RstError, match="since"):
+        evaluate_checkpoint(*resolve(compose("evaluate", glance.split())), World(torch.device("cpu")))
     (old / "inputs.json").unlink()
-    assert run("nn.ReLU()")[0] == old
-    assert "has no inputs.json, so a change to the code of edited.network" in capsys.readouterr().out
+    assert run("nn.Identity()")[0] not in (old, new)
 
 
 @pytest.mark.parametrize(
-    "pattern", [f"teachers/*/{MODEL}", "teachers/*/teacher.json", "labels/*/labels.npy", "labels/*/labels.json"]
+    "pattern", [f"teachers/*/{MODEL}", "teachers/*/training.json", "labels/*/labels.npy", "labels/*/labels.json"]
 )
 def test_a_damaged_cache_entry_is_made_again(tmp_path, pattern):
     sound, _ = smoke_run(tmp_path, RST)
@@ -156,20 +155,48 @@ def test_a_finished_run_can_drop_its_checkpoint_and_says_how_to_train_on(tmp_pat
         smoke_run(tmp_path, f"{TRADES} schedule.epochs=5 run_dir={folder}")
 
 
-def test_a_student_never_resumes_with_another_teachers_labels(tmp_path, steps):
+def test_clearing_the_cache_costs_an_unfinished_run_nothing(tmp_path, steps):
     folder = interrupt(tmp_path, RST, steps)
-    [entry] = (tmp_path / "cache/teachers").iterdir()
-    # What a GPU does when it trains the same teacher again.
-    other = load_model(entry, trust=True)
-    next(other.parameters()).data.neg_()
-    save_model(other, entry / MODEL)
-    (entry / "teacher.json").write_text('{"format": 1}')
-    with pytest.raises(RstError, match="another teacher's labels"):
+    shutil.rmtree(tmp_path / "cache")
+    assert smoke_run(tmp_path, RST)[0] == folder
+    assert steps == [5, 6, 7]
+    unbroken, _ = smoke_run(tmp_path / "unbroken", RST)
+    assert all(same_weights(folder / name, unbroken / name) for name in (MODEL, "teacher.safetensors"))
+
+
+def test_a_student_never_resumes_with_another_teachers_labels(tmp_path, steps, monkeypatch):
+    folder = interrupt(tmp_path, RST, steps)
+    (folder / "teacher.safetensors").unlink()
+    shutil.rmtree(tmp_path / "cache")
+    with monkeypatch.context() as patch, pytest.raises(RstError, match="teacher"):
+        # On a GPU, training the same teacher again gives other weights.
+        patch.setattr("rst.pipeline.networks.derive_seed", lambda *_: 1)
         smoke_run(tmp_path, RST)
-    assert steps == []
-    shutil.rmtree(entry)
+    assert steps == list(range(8))
+    shutil.rmtree(tmp_path / "cache")
     assert smoke_run(tmp_path, RST)[0] == folder
     assert steps[-4:] == [7, 5, 6, 7]
+
+
+def test_resume_finishes_a_run_by_its_stored_settings(tmp_path, steps):
+    folder = interrupt(tmp_path, f"{RST} objective.beta=2", steps)
+    for keys, message in (({}, "trust=true"), ({"trust": True, "seed": 1}, "leave seed unset")):
+        with pytest.raises(RstError, match=message):
+            run_experiment(TrainConfig(resume=folder, **keys))
+    _, report = run_experiment(TrainConfig(resume=folder, trust=True, cache_dir=tmp_path / "another cache"))
+    assert steps == [5, 6, 7]
+    assert smoke_run(tmp_path, f"{RST} objective.beta=2") == (folder, report)
+    with pytest.raises(RstError, match="not the folder of a run"):
+        run_experiment(TrainConfig(resume=tmp_path))
+
+
+@pytest.mark.parametrize(("stage", "steps_again"), [("evaluation", 0), ("student", 8), ("labels", 8), ("teacher", 16)])
+def test_a_corrected_stage_is_done_again_beside_the_old_result(tmp_path, steps, monkeypatch, stage, steps_again):
+    old, report = smoke_run(tmp_path, RST)
+    steps.clear()
+    monkeypatch.setitem(STAGE_VERSIONS, f"version.{stage}", 99)
+    assert smoke_run(tmp_path, RST)[0] != old
+    assert len(steps) == steps_again and json.loads((old / "report.json").read_text()) == report
 
 
 def test_read_only_runs_and_teachers_are_read(tmp_path, monkeypatch):
@@ -197,23 +224,13 @@ def test_a_requeue_on_other_hardware_resumes_or_says_why_not(
     tmp_path, monkeypatch, steps, capsys, begun_in, auto_now, ends_in
 ):
     words = f"{TRADES} trainer.precision=auto"
-    monkeypatch.setattr(planning, "pick_precision", lambda *_: begun_in)
+    monkeypatch.setattr(resolving, "pick_precision", lambda asked, _: begun_in if asked == "auto" else asked)
     begun = interrupt(tmp_path, words, steps)
-    monkeypatch.setattr(planning, "pick_precision", lambda *_: auto_now)
+    monkeypatch.setattr(resolving, "pick_precision", lambda asked, _: auto_now if asked == "auto" else asked)
     folder, report = smoke_run(tmp_path, words)
     assert f"was begun in {begun_in}" in capsys.readouterr().out
     assert (report["precision"], folder == begun) == (ends_in, begun_in == ends_in)
     assert steps[0] == (5 if folder == begun else 0)
-
-
-def test_float16_by_auto_first_finds_a_float32_teacher(tmp_path, monkeypatch, steps):
-    smoke_run(tmp_path, RST)
-    steps.clear()
-    monkeypatch.setattr(planning, "pick_precision", lambda *_: "16-mixed")
-    config = config_of(smoke_overrides(tmp_path, f"{RST} objective.beta=1 trainer.precision=auto"))
-    run = planning.plan_run(config, World(torch.device("cpu")), {})
-    assert run.precision == "16-mixed"
-    assert get_teacher(run, None, None).was_cached and steps == []
 
 
 def test_a_sweep_names_its_values_warns_of_idle_keys_and_is_found_by_single_runs(tmp_path, monkeypatch, capsys):
@@ -221,14 +238,13 @@ def test_a_sweep_names_its_values_warns_of_idle_keys_and_is_found_by_single_runs
     words = smoke_overrides(tmp_path, f"{TRADES} pool.min_confidence=0.5 awp.gamma=0.1")
     run_command(monkeypatch, "rst.train", f"-m {words} objective.beta=1,2.5")
     said = capsys.readouterr().out
-    assert "pool.name has no effect, since the experiment uses no pool" in said
-    assert "pool.min_confidence has no effect" in said
+    assert "pool.name, pool.min_confidence have no effect" in said
     assert "awp.gamma has no effect, since awp.enabled is false" in said
     assert "selection.steps" not in said
     [folder] = (tmp_path / "runs").glob("*linear-beta2.5-seed0-*")
     assert smoke_run(tmp_path, f"{TRADES} objective.beta=2.5")[0] == folder
     report = json.loads((folder / "report.json").read_text())
-    assert f"student{report['standard_accuracy_all']:>20.1%}" in said
+    assert re.search(f"student +{report['standard_accuracy_all']:.1%}", said)
 
 
 @pytest.mark.parametrize(

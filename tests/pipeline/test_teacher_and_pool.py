@@ -102,17 +102,6 @@ def test_a_faulty_component_is_named(tmp_path, words, message):
         smoke_run(tmp_path, f"{RST} {words}")
 
 
-def test_a_second_round_names_its_teacher_and_only_hidden_labels_are_a_leak(tmp_path):
-    first, one = smoke_run(tmp_path, RST)
-    for words, leaks in (("", False), ("data.subsample=5", False), ("data.subsample=20", True), ("seed=1", True)):
-        _, report = smoke_run(tmp_path, f"{RST} teacher.checkpoint={first} {words}")
-        assert report["teacher_run"] == {"path": str(first), "identity": one["identity"]}
-        assert ("teacher.checkpoint" in report["warning_keys"]) == leaks
-        assert ("labels that this run hides" in (report["outside_data"] or "")) == leaks
-    _, report = smoke_run(tmp_path, f"experiment=trades {SMALL} model.checkpoint={first} seed=1")
-    assert "model.checkpoint was trained on labels that this run hides" in report["outside_data"]
-
-
 @pytest.mark.parametrize("pool", ["heldout", "none"])
 def test_distillation_gets_its_teacher_with_or_without_a_pool(tmp_path, pool):
     students = []
@@ -126,18 +115,11 @@ def test_distillation_gets_its_teacher_with_or_without_a_pool(tmp_path, pool):
     assert set(torch.load(folder / "last.ckpt")["state_dict"]) == {"network.1.weight", "network.1.bias"}
 
 
-def test_a_finished_run_says_that_it_lacks_the_diagnostics_asked_for(tmp_path, capsys):
-    smoke_run(tmp_path, f"experiment=standard {SMALL}")
-    assert "diagnostic_examples" not in capsys.readouterr().out
-    smoke_run(tmp_path, f"experiment=standard {SMALL} evaluation.diagnostic_examples=8")
-    assert "was begun with evaluation.diagnostic_examples=0" in capsys.readouterr().out
-
-
 @pytest.mark.parametrize("model", ["model=whitening_net", "model=wrn10_1", SMALL])
 def test_a_student_starts_from_its_teachers_weights(tmp_path, model):
     words = f"experiment=few_labels {model} schedule.optimizer=sgd teacher.schedule.optimizer=sgd evaluation.examples=4"
     folder, report = smoke_run(tmp_path, f"{words} schedule.learning_rate=1e-12 watch.examples=0 guard.enabled=false")
-    [teacher] = (tmp_path / "cache/teachers").glob("*/model.safetensors")
+    teacher = folder / "teacher.safetensors"
     first, second = (load_model(path, trust=True).parameters() for path in (teacher, folder))
     assert all(torch.allclose(ours, theirs, atol=1e-7) for ours, theirs in zip(first, second, strict=True))
     assert "model.from_teacher" not in report["warning_keys"]

@@ -13,7 +13,6 @@ from sklearn.kernel_ridge import KernelRidge
 
 from rst.data import ImageSet
 from rst.data.duplicates import DuplicateFinder
-from rst.pipeline import duplicates
 from rst.pipeline.store import cache
 from rst.teachers.relevance import RelevanceModel
 from tests.makers import smoke_run
@@ -69,7 +68,7 @@ def test_each_disguise_is_traced_to_its_test_image_and_other_images_are_not():
     assert found.test_rows[:100].tolist() == list(range(20)) * 5
 
 
-def test_copies_are_warned_of_or_dropped_and_the_search_resumes(tmp_path, monkeypatch):
+def test_copies_are_dropped_and_the_search_resumes(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "_SHARD_ROWS", 32)
     test, labels = textures(20, 0), np.arange(20) % 10
     np.savez(tmp_path / "data.npz", x_train=textures(20, 1), y_train=labels, x_test=test, y_test=labels)
@@ -79,18 +78,18 @@ def test_copies_are_warned_of_or_dropped_and_the_search_resumes(tmp_path, monkey
     words = "experiment=self_training model=whitening_net watch.examples=0 evaluation.examples=2 data.subsample=1"
     words += f" data=custom data.path={tmp_path}/data.npz pool=files pool.path={tmp_path}/pool"
 
-    assert {"pool.drop_test_duplicates", "test_overlap"} <= set(smoke_run(tmp_path, words)[1]["warning_keys"])
-    assert "pool.drop_test_duplicates" not in smoke_run(tmp_path, f"{words}/new.npy")[1]["warning_keys"]
-    folder, report = smoke_run(tmp_path, f"{words} pool.drop_test_duplicates=true")
-    assert not {"pool.drop_test_duplicates", "test_overlap"} & set(report["warning_keys"])
+    # Without the search, the one exact copy still keeps its test image from being scored.
+    assert smoke_run(tmp_path, f"{words} pool.drop_test_duplicates=false")[1]["left_out"] == 1
+    folder, report = smoke_run(tmp_path, words)
+    assert report["left_out"] == 0
     expected = [("copies.npy", "0", "near-duplicate of a test image")] * 21 + [("new.npy", "1", "")] * 50
     assert kept_by_file(folder) == expected and (folder / "pool_duplicates.png").exists()
     assert report["pool_labels"]["sources"]["copies.npy"] == {"offered": 21, "kept": 0}
 
-    searched, search = [], duplicates._search
-    monkeypatch.setattr(duplicates, "_search", lambda *given: searched.append(given[2][0]) or search(*given))
+    searched, match = [], DuplicateFinder.match
+    monkeypatch.setattr(DuplicateFinder, "match", lambda *given: searched.append(given[2][0]) or match(*given))
     next(tmp_path.glob("cache/duplicates/*-32/arrays.npz")).write_bytes(b"damaged")
-    folder, _ = smoke_run(tmp_path, f"{words} pool.drop_test_duplicates=true threat.epsilon=0.01")
+    folder, _ = smoke_run(tmp_path, f"{words} threat.epsilon=0.01")
     assert searched == [32] and kept_by_file(folder) == expected
 
 

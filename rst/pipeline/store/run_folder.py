@@ -8,6 +8,8 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from rst._runtime.storage import check_format, is_read_only, read_json, write_json
+from rst.config._identity import Identity, affects, recorded
+from rst.config._upgrade import upgrade
 from rst.errors import RstError
 
 SETTINGS_FILE = "settings.json"
@@ -15,10 +17,12 @@ REPORT_FILE = "report.json"
 MODEL_FILE = "model.safetensors"
 BEST_FILE, LAST_FILE = "best.safetensors", "last.safetensors"
 CHECKPOINT_FILE, TRAINING_FILE = "last.ckpt", "training.json"
-TEACHER_FILE = "teacher.json"
+TEACHER_FILE, TEACHER_MODEL_FILE = "teacher.json", "teacher.safetensors"
 MADE_FOR_FILE = "made_for.json"
 """In an entry of the cache: the run that made it."""
 
+StoredSettings = dict[str, Any]
+"""The content of settings.json."""
 Report = dict[str, Any]
 """The content of report.json. The manual explains each field, and a report of an older release may lack some."""
 
@@ -35,9 +39,14 @@ def read_record(file: Path) -> dict[str, Any] | None:
     return content
 
 
+def read_settings(folder: Path) -> StoredSettings | None:
+    record = read_record(folder / SETTINGS_FILE)
+    return record and upgrade(record)
+
+
 def read_report(folder: Path) -> Report | None:
     report = read_record(folder / REPORT_FILE) or {}
-    return report if {"standard_accuracy", "robust_accuracy", "warnings"} <= report.keys() else None
+    return upgrade(report) if {"standard_accuracy", "robust_accuracy", "warnings"} <= report.keys() else None
 
 
 def standard_accuracy(results: Mapping[str, Any]) -> float:
@@ -55,26 +64,26 @@ def claim(folder: Path, record: dict[str, Any]) -> None:
                 raise RstError(f"{folder} holds a {name} of unknown settings. Choose another run_dir.")
         write_json(file, {"format": 1, **record})
         return
-    stored = read_json(file, newest_format=1)
-    # Settings that a later release adds at their defaults differ from the stored ones, but the identity does not.
-    if "identity" in record and stored.get("identity") == record["identity"]:
-        return
+    stored = upgrade(read_json(file, newest_format=1))
     old, new = stored.get("settings", {}), json.loads(json.dumps(record["settings"]))
-    # A key that only one side has comes from a later release or from another difference, so name the others first.
-    in_both = [key for key in sorted(old) if key in new and old[key] != new[key]]
-    changed = in_both or [key for key in sorted(old | new) if old.get(key) != new.get(key)]
-    if changed:
-        shown = "; ".join(
-            f"{key} is {old.get(key, 'unset')} there, {new.get(key, 'unset')} here" for key in changed[:4]
-        )
-        more = f"; and {len(changed) - 4} more" if len(changed) > 4 else ""
-        raise RstError(f"{folder} holds a run with other settings ({shown}{more}). {_remedy(folder, stored, changed)}")
+    if Identity(old).digest == Identity(new).digest:
+        return
+    changed = [key for key in sorted(old | new) if recorded(old, key) != recorded(new, key)]
+    # A key that only one side has follows from another difference, so name the others first.
+    changed = [key for key in changed if key in old and key in new] or changed
+    shown = "; ".join(f"{key} is {old.get(key, 'unset')} there, {new.get(key, 'unset')} here" for key in changed[:4])
+    more = f"; and {len(changed) - 4} more" if len(changed) > 4 else ""
+    raise RstError(f"{folder} holds a run with other settings ({shown}{more}). {_remedy(folder, stored, changed)}")
 
 
-def _remedy(folder: Path, stored: dict[str, Any], changed: list[str]) -> str:
-    if stored.get("kind") == "train" and all(key.startswith("evaluation.") for key in changed):
+def _remedy(folder: Path, stored: StoredSettings, changed: list[str]) -> str:
+    if stored.get("kind") != "train":
+        return "Choose another run_dir."
+    if not (folder / REPORT_FILE).exists():
+        return f"Choose another run_dir, or finish that run by its own settings with resume={folder}."
+    if all(affects(key) == "evaluation" for key in changed):
         return f"Choose a run_dir beside it, which takes over its student, or use rst.evaluate checkpoint={folder}."
-    if "schedule.epochs" in changed and (folder / MODEL_FILE).exists():
+    if "schedule.epochs" in changed:
         return f"To train that model further, choose another run_dir and add model.checkpoint={folder}."
     return "Choose another run_dir."
 
@@ -95,8 +104,11 @@ def lost_models(folder: Path) -> list[str]:
     return [name for name in names if not is_complete(folder / name)]
 
 
-def restore_models(folder: Path) -> list[str]:
-    """Write a finished training's lost model files again from its final checkpoint. Returns a line for each."""
+def restore_models(folder: Path, trust: bool, **facts: Any) -> list[str]:
+    """Write a finished training's lost model files again from its final checkpoint. Returns a line for each.
+
+    Without `trust`, a checkpoint that names the code of its network is refused. `facts` go into the files.
+    """
     training, checkpoint = read_record(folder / TRAINING_FILE), folder / CHECKPOINT_FILE
     if training is None or not (lost := lost_models(folder)) or not checkpoint.exists() or is_read_only(folder):
         return []
@@ -108,8 +120,8 @@ def restore_models(folder: Path) -> list[str]:
     except RstError as error:
         raise RstError(f"{folder / lost[0]} is lost, and cannot be restored: {error}") from error
     for name in lost:
-        network = load_model(checkpoint, trust=True)
+        network = load_model(checkpoint, trust=trust)
         if training["selection"] and name != LAST_FILE:
             network.load_state_dict(content["callbacks"]["Selection"]["weights"])
-        save_model(network, folder / name, content["rst"]["model"], **training.get("about", {}))
+        save_model(network, folder / name, content["rst"]["model"], **training.get("about", {}) | facts)
     return [f"{folder / name} was lost or damaged, and has been restored from {CHECKPOINT_FILE}." for name in lost]

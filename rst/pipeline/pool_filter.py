@@ -15,7 +15,7 @@ from rst._runtime.storage import digest_of
 from rst._runtime.targets import locate
 from rst.data.stores import integers_digest
 from rst.errors import RstError
-from rst.pipeline.checks import RunWarning
+from rst.pipeline.plan import Labelling
 from rst.pipeline.pool_table import PoolTable
 from rst.pipeline.run import Run
 from rst.pipeline.store.cache import load_or_make_arrays, load_or_make_shards
@@ -29,10 +29,10 @@ _CLEAN_FROM, _WARN_BELOW = 0.85, 0.75
 _RELEVANCE_WEIGHT = 3.0
 
 
-def choose(run: Run, labels: PseudoLabels, labels_key: str, table: PoolTable) -> None:
+def filter_pool(spec: Labelling, labels: PseudoLabels, labels_key: str, table: PoolTable, run: Run) -> None:
     """Apply `pool.select`, then `pool.min_confidence`, then `pool.per_class`, each to what the one before has kept."""
-    settings = run.config.pool
-    _RULES.get(settings.select, _by_function)(run, labels, labels_key, table)
+    settings = spec.pool
+    _RULES.get(settings.select, _by_function)(spec, labels, labels_key, table, run)
     if not len(table.kept):
         raise RstError(f"pool.select={settings.select} keeps none of the pool's {len(table.images):,} images.")
     if settings.min_confidence:
@@ -41,9 +41,9 @@ def choose(run: Run, labels: PseudoLabels, labels_key: str, table: PoolTable) ->
         table.keep_only(labels.most_confident(table.kept, settings.per_class), "beyond pool.per_class")
 
 
-def _all(run: Run, labels: PseudoLabels, labels_key: str, table: PoolTable) -> None:
+def _all(spec: Labelling, labels: PseudoLabels, labels_key: str, table: PoolTable, run: Run) -> None:
     """Keeps everything, and warns if that looks like a mistake."""
-    settings = run.config.pool
+    settings = spec.pool
     if settings.name == "heldout" or settings.min_confidence or settings.per_class:
         return
     fraction, _ = _estimate(run, table)
@@ -52,10 +52,10 @@ def _all(run: Run, labels: PseudoLabels, labels_key: str, table: PoolTable) -> N
             f"Only about {fraction.estimate:.0%} of the pool looks like the labelled images. Irrelevant images cost "
             "accuracy: look at pool.png, and keep the relevant ones with pool.select=auto."
         )
-        table.warnings.append(RunWarning("pool.select", text))
+        run.warn("pool.select", text)
 
 
-def _auto(run: Run, labels: PseudoLabels, labels_key: str, table: PoolTable) -> None:
+def _auto(spec: Labelling, labels: PseudoLabels, labels_key: str, table: PoolTable, run: Run) -> None:
     """Keeps as many images as are estimated to be relevant, with the labelled set's class frequencies."""
     labelled, candidates = run.inputs.labelled, table.kept
     fraction, model = _estimate(run, table)
@@ -78,20 +78,21 @@ def _auto(run: Run, labels: PseudoLabels, labels_key: str, table: PoolTable) -> 
     table.keep_only(replace(labels, confidence=table.ranking).most_confident(candidates, counts), "looks irrelevant")
 
 
-def _by_function(run: Run, labels: PseudoLabels, labels_key: str, table: PoolTable) -> None:
+def _by_function(spec: Labelling, labels: PseudoLabels, labels_key: str, table: PoolTable, run: Run) -> None:
     """The rows are cached, so that a resumed student gets the same ones even from a function that draws at random."""
-    name, seed = run.config.pool.select, run.config.seed
+    name, seed = spec.pool.select, spec.seed
 
     def select() -> dict[str, np.ndarray]:
         seed_everything(derive_seed(seed, "select"))
         return {"rows": _checked_rows(locate("pool.select", name)(labels), len(labels.labels), name)}
 
-    key = digest_of([1, labels_key, name, seed, record_inputs({"select": name}, run.cache)])
-    rows = load_or_make_arrays(run.cache / "selections" / key, "this selection", run.world, select, run.folder)["rows"]
+    folder = run.cache / "selections" / digest_of([1, labels_key, name, seed])
+    record = record_inputs({"select": name}, run.cache)
+    rows = load_or_make_arrays(folder, "this selection", run.world, select, run.folder, record)["rows"]
     table.keep_only(rows, f"not chosen by pool.select={name}")
 
 
-_RULES: dict[str, Callable[[Run, PseudoLabels, str, PoolTable], None]] = {"all": _all, "auto": _auto}
+_RULES = {"all": _all, "auto": _auto}
 
 
 def _estimate(run: Run, table: PoolTable) -> tuple[RelevantFraction, Callable[[], RelevanceModel]]:
