@@ -167,6 +167,3 @@ def _without_a_file(value: Any, modules: list[str], seen: set[int]) -> Iterator[
         inner = [type(value)]
     for each in inner:
         yield from _without_a_file(each, modules, seen)
-
-
-CodeWalk = object  # Until store/compat.py is gone.

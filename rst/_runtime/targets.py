@@ -4,7 +4,8 @@ import pkgutil
 from types import ModuleType
 from typing import Any
 
-from rst._runtime.fingerprints import fingerprint as fingerprint
+# The watch on a user's module has to begin before that module is imported.
+import rst._runtime.watching  # noqa: F401
 from rst.errors import RstError
 
 

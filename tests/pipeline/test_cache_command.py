@@ -111,8 +111,8 @@ def test_an_entry_that_a_job_takes_up_after_the_listing_stays(tmp_path, cache):
         (f"labels/{KEY}/parts/.8192.npz.1a2b3c4d.partial", f"labels/{KEY}/.lock", f"labels/{KEY}/parts/0.npz"),
         (f"selections/{KEY}/.arrays.npz.1a2b3c4d.partial", f"selections/{KEY}/.lock", None),
         (f"duplicates/{KEY}-16384/.arrays.npz.1a2b3c4d.partial", f"duplicates/{KEY}-16384/.lock", None),
-        ("data/.a.mat.download", "data/.lock", "data/a.mat"),
-        ("data/.a.mat.1a2b3c4d.partial", "data/.lock", "data/.a.mat.download"),
+        ("data/.a.mat.receivedx1y2.part", "data/.lock", "data/a.mat"),
+        ("data/.a.mat.1a2b3c4d.partial", "data/.lock", "data/.a.mat.receivedx1y2.part"),
     ],
 )
 def test_what_a_killed_job_left_goes_unless_a_job_is_at_work_there(leftover, lock, needed, cache):

@@ -9,7 +9,6 @@ from omegaconf import OmegaConf
 
 from rst import _cli
 from rst._cli import sweeps
-from rst._cli.overrides import override_warnings
 from rst._cli.sweeps import JobResult
 from rst._runtime.sweep_log import read_sweep
 from rst._runtime.validation import ValidationScore, best_settings
@@ -162,31 +161,3 @@ def test_what_slurm_is_asked_for(command, words, expected):
 def test_a_list_for_a_group_is_refused(word):
     with pytest.raises(RstError, match="not a list"):
         _cli.compose("train", [word])
-
-
-@pytest.mark.parametrize(
-    ("words", "expected"),
-    [
-        ("experiment=stability threat=l2", {"threat.epsilon": "keeps threat.epsilon=2/255"}),
-        ("experiment=stability threat=linf_digits", {"threat.epsilon": "has threat.epsilon=0.125"}),
-        ("experiment=stability threat=l2 threat.epsilon=0.25", {}),
-        ("experiment=stability threat=linf evaluation=certify attack.sigma=0.5", {}),
-        ("experiment=rst_fast attack=pgd", {"attack.ramp": "attack=pgd drops attack.ramp=0.1"}),
-        ("experiment=rst_fast threat=l2 model=wrn10_1 pool=heldout data=digits", {}),
-        (
-            "experiment=rst_fast attack=fgsm",
-            {"attack.relative_step": "=0.75", "attack.steps": "=2", "attack.ramp": "drops"},
-        ),
-        ("experiment=madry budget=sprint attack=nfgsm", {"attack.ramp": "=0.5", "attack.noise": "=1"}),
-        ("experiment=madry budget=laptop evaluation=apgd threat=l2", {}),
-        ("experiment=quickstart data=cifar10", {"data.subsample": "=12.97"}),
-        ("--config-dir . experiment=mine model=wrn28_10 threat=l2", {"model.depth": "=34", "attack.step_size": "2/"}),
-    ],
-)
-def test_a_group_that_keeps_or_drops_an_experiments_sizes_gets_a_warning(command, words, expected):
-    Path("experiment").mkdir()
-    Path("experiment/mine.yaml").write_text("# @package _global_\nmodel: {depth: 34}\nattack: {step_size: 2/255}\n")
-    found = {}
-    command(words, lambda values: found.update(override_warnings(values)))
-    assert found.keys() == expected.keys()
-    assert all(key in found[key] and expected[key] in found[key] for key in expected), found

@@ -20,7 +20,6 @@ from rst.errors import RstError
 from rst.pipeline.store.cache import load_or_make
 from rst.pipeline.store.record import (
     changed_inputs,
-    edited_code,
     folder_for_inputs,
     record_inputs,
     stored_inputs,
@@ -259,7 +258,7 @@ def test_work_with_an_older_record_is_reused_only_if_it_needs_no_code(reader):
     folder, _ = do_work()
     record = record_inputs({"_target_": "reader.work"}, Path("cache"))
     (folder / "inputs.json").write_text(json.dumps({"format": 1, "inputs": record}))
-    assert changed_inputs(folder, record) and not edited_code(folder, record)
+    assert changed_inputs(folder, record)
     assert not changed_inputs(folder, record_inputs({}, Path("cache"), class_names=["a"]))
 
 

@@ -163,7 +163,7 @@ def _describe_conversion(folder: Path) -> tuple[str, bool]:
 def _describe_download(path: Path) -> tuple[str, bool]:
     if path.match(PARTIAL_FILES):
         return "a half-written file", path.is_file()
-    if path.match(".*.download"):
-        is_superseded = path.with_name(path.stem[1:]).exists()
-        return "part of a download that is complete" if is_superseded else "a download to be continued", is_superseded
-    return "a download that could not be read" if path.match(".*.refused") else "a download, or data put here", False
+    if unfinished := re.fullmatch(r"\.(.+)\.(received.*|download|refused)", path.name):
+        is_superseded = path.with_name(unfinished[1]).exists()
+        return "part of a download that is complete" if is_superseded else "an unfinished download", is_superseded
+    return "a download, or data put here", False

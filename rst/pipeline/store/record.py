@@ -16,7 +16,7 @@ from typing import Any
 from rst._runtime.dependencies import Dependencies, hub_commit
 from rst._runtime.storage import check_format, digest_of, file_digest, write_json
 from rst.errors import RstError
-from rst.pipeline.store.run_folder import CHECKPOINT_FILE, MADE_FOR_FILE, MODEL_FILE, SETTINGS_FILE
+from rst.pipeline.store.run_folder import CHECKPOINT_FILE, MADE_FOR_FILE, MODEL_FILE, SETTINGS_FILE, read_report
 
 INPUTS_FILE = "inputs.json"
 InputRecord = dict[str, str]
@@ -124,15 +124,9 @@ def changed_inputs(folder: Path, record: InputRecord) -> list[str]:
     return changed
 
 
-def edited_code(folder: Path, record: InputRecord) -> list[str]:
-    """The import paths whose code is known to have changed since the work in `folder` was made."""
-    stored = code_in(stored_inputs(folder) or {})
-    return [path for path, digest in code_in(record).items() if stored.get(path, digest) != digest]
-
-
 def require_same_inputs(folder: Path, record: InputRecord) -> None:
     if changed := changed_inputs(folder, record):
-        raise RstError(f"{_describe_change(folder, changed)}. Choose another run_dir.")
+        raise RstError(f"{_describe_change(folder, changed)}. Choose another run_dir.{_how_to_finish(folder)}")
 
 
 def folder_for_inputs(folder: Path, record: InputRecord, say: Callable[[str], None]) -> Path:
@@ -144,12 +138,9 @@ def folder_for_inputs(folder: Path, record: InputRecord, say: Callable[[str], No
     # Two folders have the same `record` if they differ only in a file that the work opened.
     names = (folder.with_name(f"{folder.name}-{digest_of([record, number])[:6]}") for number in itertools.count())
     beside = next(each for each in names if each not in siblings)
-    say(f"{_describe_change(folder, changed_inputs(folder, record))}, so the work is done again in {beside}.")
+    change = _describe_change(folder, changed_inputs(folder, record))
+    say(f"{change}, so the work is done again in {beside}.{_how_to_finish(folder)}")
     return beside
-
-
-def unrecorded_inputs(folder: Path, record: InputRecord) -> None:
-    """Work without a record is no longer reused, so there is nothing to warn of."""
 
 
 def _read(folder: Path) -> tuple[int | None, InputRecord]:
@@ -175,6 +166,13 @@ def _describe_change(folder: Path, changed: list[str]) -> str:
     names = " and ".join(changed[:3] + [f"{len(changed) - 3} more"] * (len(changed) > 3))
     verb = "may have" if stored_inputs(folder) is None else "has" if len(changed) == 1 else "have"
     return f"{names[0].upper()}{names[1:]} {verb} changed since {folder} was made"
+
+
+def _how_to_finish(folder: Path) -> str:
+    if not (folder / SETTINGS_FILE).exists() or not (folder / CHECKPOINT_FILE).exists() or read_report(folder):
+        return ""
+    first = f"delete its {INPUTS_FILE} and " if stored_inputs(folder) is not None else ""
+    return f" If that affects no result, you can finish the old run: {first}use resume={folder}."
 
 
 def _texts(keys: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], str]]:
