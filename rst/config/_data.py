@@ -68,7 +68,3 @@ class Data(Section):
         "after crop and flip: a list of cutout, cutmix, resized_crop, strong, trivial_augment or import paths",
         affects="teacher",
     )
-
-    def preprocessing(self) -> dict[str, Any]:
-        """The keys, besides the image shape, that change how a file becomes pixels and are not at their defaults."""
-        return self.model_dump(include={"convert", "pixel_max"}, exclude_defaults=True)

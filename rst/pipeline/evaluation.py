@@ -4,9 +4,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from rst.attacks import Linf
+from rst.data.splits import random_sample
 from rst.evaluation import Suite, evaluate
 from rst.evaluation.result import accuracy_by_class
 from rst.models import load_model
@@ -16,8 +18,10 @@ from rst.pipeline.plan import Scoring
 from rst.pipeline.run import Run
 from rst.pipeline.store.run_folder import LAST_FILE, MODEL_FILE
 from rst.pipeline.trained_teacher import TrainedTeacher
+from rst.teachers import pseudo_label
 
 _ACCURACIES = ("standard_accuracy", "robust_accuracy", "standard_accuracy_all")
+_LABELLED_SAMPLE = 1000
 
 
 def evaluate_run(
@@ -30,7 +34,10 @@ def evaluate_run(
     evaluation = evaluate(
         student, test, spec.threat, spec.suite, world=world, folder=run.folder, allow_leak=spec.allow_leak
     )
-    results = evaluation.as_report() | {"test_digest": test.digest}
+    results = evaluation.as_report() | {
+        "test_digest": test.digest,
+        "labelled_accuracy": _labelled_accuracy(student, run),
+    }
     info = world.on_main(
         partial(write_model_info, run.folder, results, spec.data_name, network_label(student.description))
     )
@@ -42,6 +49,12 @@ def evaluate_run(
         last = _accuracies(spec, load_model(run.folder / LAST_FILE, trust=True), "last", run)
         selection = selection | {"chosen": "best", "best": {key: results[key] for key in last}, "last": last}
     return results | _teacher_results(spec, teacher, results, run) | {"selection": selection}
+
+
+def _labelled_accuracy(student: nn.Module, run: Run) -> float:
+    """Whether the student has fitted its own labelled images, which is the regime that the paper is about."""
+    sample = random_sample(run.inputs.labelled, _LABELLED_SAMPLE)
+    return float(np.mean(pseudo_label(student, sample, world=run.world).labels == sample.labels))
 
 
 def _teacher_results(

@@ -4,7 +4,6 @@ To add a rule, write a function like `_auto`, and give it a row in `_RULES`.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -56,8 +55,8 @@ def _all(spec: Labelling, labels: PseudoLabels, labels_key: str, table: PoolTabl
 
 
 def _auto(spec: Labelling, labels: PseudoLabels, labels_key: str, table: PoolTable, run: Run) -> None:
-    """Keeps as many images as are estimated to be relevant, with the labelled set's class frequencies."""
-    labelled, candidates = run.inputs.labelled, table.kept
+    """Keeps as many images as are estimated to be relevant."""
+    candidates = table.kept
     fraction, model = _estimate(run, table)
     if fraction.upper >= _CLEAN_FROM:
         run.world.say("The pool looks like the labelled images, so pool.select=auto keeps all of it.")
@@ -72,10 +71,8 @@ def _auto(spec: Labelling, labels: PseudoLabels, labels_key: str, table: PoolTab
         run.folder,
     )["scores"]
     table.ranking = labels.confidence + _RELEVANCE_WEIGHT * scores
-    assert labelled.labels is not None
-    frequencies = np.bincount(labelled.labels, minlength=labelled.num_classes) / len(labelled)
-    counts = np.ceil(frequencies * max(1, fraction.estimate * len(candidates)))
-    table.keep_only(replace(labels, confidence=table.ranking).most_confident(candidates, counts), "looks irrelevant")
+    best = np.argsort(-table.ranking[candidates], kind="stable")[: max(1, round(fraction.estimate * len(candidates)))]
+    table.keep_only(candidates[best], "looks irrelevant")
 
 
 def _by_function(spec: Labelling, labels: PseudoLabels, labels_key: str, table: PoolTable, run: Run) -> None:
@@ -111,7 +108,7 @@ def _estimate(run: Run, table: PoolTable) -> tuple[RelevantFraction, Callable[[]
 
 
 def _relevance_key(run: Run, table: PoolTable) -> str:
-    return digest_of([1, run.inputs.labelled.digest, table.images.images_digest, integers_digest(table.kept)])
+    return digest_of([2, run.inputs.labelled.digest, table.images.images_digest, integers_digest(table.kept)])
 
 
 def _checked_rows(chosen: Any, count: int, name: str) -> np.ndarray:

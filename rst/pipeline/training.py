@@ -82,6 +82,7 @@ def train(
         world=run.world,
         history=History(folder, run.tracker, "teacher/" if name == "teacher" else "", run.sends_images),
         description=description,
+        extra=to.facts,
         name=name,
         min_interval=run.watch_interval,
         checkpoint_minutes=run.checkpoint_minutes,

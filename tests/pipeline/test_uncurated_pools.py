@@ -100,7 +100,7 @@ def test_the_leave_one_out_scores_are_those_of_a_fit_without_the_image():
     others = np.arange(60) != 45
     fit = KernelRidge(kernel="rbf", gamma=0.5).fit(features[others], targets[others])
     scores = [model.scores(np.array([5]), np.array([each]))[0] for each in range(10)]
-    assert scores == pytest.approx(fit.predict(features[45:46])[0], abs=1e-4)
+    assert scores + model._thresholds.numpy() == pytest.approx(fit.predict(features[45:46])[0], abs=1e-4)
 
 
 def test_auto_keeps_the_relevant_part_and_all_of_a_clean_pool(tmp_path):
