@@ -64,7 +64,8 @@ def _shared(groups: list[Group], fact: Callable[[Group], object]) -> str:
 def _facts(groups: list[Group]) -> tuple[str, str, str]:
     """The network, the kind of threat and the budget."""
     kind = _shared(groups, lambda group: group.threat and group.threat.kind)
-    return _shared(groups, lambda group: group.network), kind, _shared(groups, lambda group: group.values["budget"])
+    network = _shared([group for group in groups if not group.is_teacher], lambda group: group.network)
+    return network, kind, _shared(groups, lambda group: group.values["budget"])
 
 
 def _key(groups: list[Group]) -> str:

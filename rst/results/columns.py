@@ -58,7 +58,7 @@ def assign_columns(scores: pd.DataFrame) -> tuple[pd.DataFrame, list[Column]]:
     placed = pd.concat(parts)[["group", "measure", "column"]]
     columns = sorted(placed.column.unique(), key=lambda column: _position(column.measure, threats))
     _add_names(columns)
-    return scores.merge(placed, on=["group", "measure"]), _add_headings(columns)
+    return scores.merge(placed, on=["group", "measure"]), _add_headings(columns, threats)
 
 
 def _loosened(measure: Measure) -> Measure:
@@ -94,12 +94,12 @@ def _facts(measure: Measure) -> list[str]:
     return [f"{measure.images:,} images", *(f"{lower_first(heading(name))}={value}" for name, value in details)]
 
 
-def _add_headings(columns: list[Column]) -> list[Column]:
-    """The only attack is headed `Robust`. PGD's own count within it is no further attack, and follows it."""
+def _add_headings(columns: list[Column], threats: set[Any]) -> list[Column]:
+    """The only attack at the trainings' `threats` is headed `Robust`. PGD's own count within it follows it."""
     attacks = [column for column in columns if column.measure.kind == "attacked"]
+    attacks = [column for column in attacks if column.measure.threat in (None, *threats)] or attacks
     if [column.measure.suite for column in attacks] == ["pgd", "fast_and_pgd"]:
-        at = columns.index(attacks[0])
-        columns[at : at + 2] = attacks[::-1]
+        columns.insert(columns.index(attacks[1]), columns.pop(columns.index(attacks[0])))
         attacks.pop(0).heading = "PGD alone"
     if len(attacks) == 1:
         attacks[0].heading = "Robust"

@@ -12,7 +12,7 @@ from rst.results.measures import threat_of
 from rst.results.models import Model
 from rst.results.names import ABSENT, attack_name, capitalised, in_words, method_name, network_name
 from rst.results.runs import RunRecord
-from rst.results.settings import completed, hashable, partition, shown
+from rst.results.settings import completed, hashable, partition
 
 
 class Group:
@@ -39,7 +39,8 @@ class Group:
         self.settings = settings | _evaluation_version(model)
         self.automatic = {key for run in trainings for key in run.report.automatic}
         self.threat = threat_of(first) if trainings else None
-        self.network = network_name(self.training) if self.training else ""
+        student = None if self.is_teacher else self.training
+        self.network = network_name(student) if student else self.settings.pop("teacher.network", "")
         origins = [model.first.origin for model in models if model.first.origin]
         self.labelled = max((origin.labelled for origin in origins), default=None)
         self.pool = round(fmean(origin.pool for origin in origins)) if origins and not self.is_teacher else None
@@ -90,7 +91,7 @@ class Group:
     @cached_property
     def values(self) -> dict[str, Any]:
         """Its settings, and under their own names the things that readers think of as one setting."""
-        whole = {"threat": self.threat and self.threat.label, "model": self.network, "pool": self.pool}
+        whole: dict[str, Any] = {"threat": self.threat and self.threat.label, "model": self.network, "pool": self.pool}
         whole |= {"experiment": self.experiment, "budget": self.origin and self.origin.budget}
         return self.settings | {key: value for key, value in whole.items() if value}
 
@@ -119,8 +120,7 @@ def group_models(models: list[Model], names: dict[RunRecord, str]) -> list[Group
 def _group_key(model: Model) -> Hashable:
     # The stored `group` is not enough for a training, since two releases can give one to unlike runs.
     if model.training:
-        settings = hashable({**model.settings, **_evaluation_version(model)})
-        return settings, model.other_test_set, model.is_teacher and shown(model.training.report.network)
+        return hashable({**model.settings, **_evaluation_version(model)}), model.other_test_set
     return model.first.origin.group if model.first.origin else model, model.other_test_set
 
 

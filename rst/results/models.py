@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from rst.config._identity import affects
 from rst.results.measures import standard_measure
+from rst.results.names import network_name
 from rst.results.runs import RunRecord
 from rst.results.settings import Settings, hashable, partition, shown
 
@@ -43,6 +44,8 @@ class Model:
             **self.training.settings,
             **{f"code.{key}": code for key, code in self.training.report.code.items()},
         }
+        if self.is_teacher and _has_students_network(settings):
+            settings["teacher.network"] = network_name(self.training)
         return {
             key: value
             for key, value in settings.items()
@@ -50,6 +53,11 @@ class Model:
             if affects(key.removeprefix("code.")) != "evaluation" and not key.endswith(".left_out")
             if key.startswith(_OF_A_TEACHER) or not self.is_teacher
         }
+
+
+def _has_students_network(settings: Settings) -> bool:
+    has_own = any(settings.get(f"teacher.{key}") for key in ("model", "checkpoint", "_target_"))
+    return not has_own and settings.get("teacher.name") != "pretrained"
 
 
 def join(runs: list[RunRecord]) -> tuple[list[Model], list[str]]:
@@ -85,14 +93,17 @@ def join(runs: list[RunRecord]) -> tuple[list[Model], list[str]]:
 def teachers_of(models: list[Model]) -> list[Model]:
     """The teachers that the models' trainings scored. Several students may share one."""
     trainings = [run for model in models for run in model.runs if run.is_training and run.report.measure == "attacked"]
-    return _one_each(
-        [Model([run], run, is_teacher=True) for run in trainings if run.report.teacher_accuracy is not None]
-    )
+    taught = [Model([run], run, is_teacher=True) for run in trainings if run.report.teacher_accuracy is not None]
+    teachers = _one_each(sorted(taught, key=lambda teacher: -teacher.first.report.examples))
+    for teacher in teachers:
+        # Its students may have attacked it on draws of several sizes, of which the largest is enough.
+        teacher.runs = [same[0] for same in partition(teacher.runs, lambda run: shown(run.report.attack))]
+    return teachers
 
 
 def _one_each(models: list[Model]) -> list[Model]:
     """Merge the models that have the same settings and seed, and so differ only in their evaluation."""
-    parts = partition(models, lambda model: (hashable(model.settings), model.seed, model.first.report.network))
+    parts = partition(models, lambda model: (hashable(model.settings), model.seed))
     return [Model([model.first for model in part], part[0].first, is_teacher=part[0].is_teacher) for part in parts]
 
 

@@ -163,7 +163,8 @@ class RunRecord:
         """The name of the folder or file that held the user's images, which only a training's settings.json has."""
         with suppress(RstError, LookupError, TypeError):
             record = upgrade(read_json(self.folder / "settings.json", newest_format=1))
-            return PurePath(record["config"]["data"]["path"]).name
+            path = PurePath(record["config"]["data"]["path"])
+            return path.parent.name if path.name == "train" else path.name
         return ""
 
 

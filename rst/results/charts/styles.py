@@ -1,6 +1,6 @@
 """Colours, dashes and markers, and a legend that stays short however many series there are."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from matplotlib import colormaps
@@ -50,15 +50,17 @@ def _by_method(chart: Chart, methods: dict[str, list[str]]) -> tuple[dict[str, S
     crowded = sum(sizes) > _MAX_ENTRIES or max(sizes, default=0) > _MAX_VARIANTS
     styles = {label: _OTHERS for labels in methods.values() for label in labels}
     entries = {}
-    for method, colour, marker in zip(coloured, _COLOURS, _MARKERS, strict=False):
-        labels, style = methods.get(method, []), Style(colour, marker)
+    for at, method in enumerate(coloured):
+        labels, style = methods.get(method, []), Style(_COLOURS[at], thin=True)
         if crowded and labels[1:]:
-            styles |= dict.fromkeys(labels, replace(style, thin=True))
-            entries[f"{method} ({counted(len(labels), 'setting')})"] = replace(style, thin=True)
+            styles |= dict.fromkeys(labels, style)
+            entries[f"{method} ({counted(len(labels), 'setting')})"] = style
             continue
         for rank, label in enumerate(labels):
-            shade = _lighter(colour, min(0.15, 0.5 / len(labels)) * rank)
-            styles[label] = entries[label] = Style(shade, marker, _DASHES[rank % len(_DASHES)])
+            shade = _lighter(style.colour, min(0.15, 0.5 / len(labels)) * rank)
+            styles[label] = entries[label] = Style(
+                shade, _MARKERS[(at + rank) % len(_MARKERS)], _DASHES[rank % len(_DASHES)]
+            )
     if others := methods.keys() - coloured:
         entries[counted(len(others), "other method")] = _OTHERS
     return styles, entries

@@ -84,7 +84,7 @@ def _accuracy_rows(panel: Panel, keys: list[str]) -> Iterator[Row]:
         yield {
             "panel": panel.key,
             "method": group.name,
-            "network": "" if group.is_teacher else group.network,
+            "network": group.network,
             "trained_for": None if group.is_teacher else group.values.get("threat"),
             "labelled": group.labelled,
             "pool": group.pool,

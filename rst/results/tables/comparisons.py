@@ -48,7 +48,8 @@ def difference_table(panel: Panel, title: str, means: pd.DataFrame) -> ResultTab
     differences = {pair: listed(lower_first(heading(key)) for key in differing_keys(panel, *pair)) for pair in pairs}
     for same in partition(filter(differences.get, pairs), differences.get):
         names = listed((group.method for group, _ in same), separator="; ")
-        caption.append(f"What differs from the baseline for {names}: {differences[same[0]]}.")
+        others = listed((lower_first(theirs.method) for _, theirs in same), separator="; ")
+        caption.append(f"{names} against {others}: these differ in {differences[same[0]]}.")
     caption += leak_sentences([group for pair in pairs for group in pair])
     return ResultTable(f"{title} ({panel.title})", " ".join(caption), cells)
 
