@@ -43,7 +43,6 @@ class Matches(NamedTuple):
     similarity: np.ndarray
     """From -1 to 1."""
     is_copy: np.ndarray
-    is_certain: np.ndarray
 
 
 class _Views:
@@ -113,7 +112,7 @@ class DuplicateFinder:
             # The margin keeps rounding errors from deciding among images that all have one pattern.
             distance = 1 - similarity[suspects] + 1e-4
             is_copy[suspects] = (distance < _DISTANCE_PER_WAVE * waves) & (distance < (1 - others) ** 2 / 2)
-        return Matches(closest, similarity, is_copy, is_copy)
+        return Matches(closest, similarity, is_copy)
 
     def _images_around(self, images: ImageSet) -> _Index:
         """The reference images and a sample of `images`, which shows how alike they are where the former are few."""

@@ -25,8 +25,6 @@ class ReadLog:
         """Choices that follow a documented rule, such as leaving the validation split alone."""
         self.warnings: list[str] = []
         """Whatever may mean that the images or labels are not those that the user has in mind."""
-        self.skipped_training_images = False
-        """Whether a training split was read for its shape and classes alone."""
         self._stamps: dict[str, tuple[int, int]] = {}
         self._set_aside: set[str] = set()
         self._roots: dict[Path, str] = {}

@@ -120,7 +120,6 @@ def without_pixels(
         warnings: list[str] = []
         return [shape_for(images, options, source, warnings), warnings]
 
-    options.log.skipped_training_images = True
     key = ["shape", snapshot, count, options.size, options.channels]
     shape, warnings = remembered(memo_path(options.cache_dir, key), read_headers)
     for warning in warnings:
