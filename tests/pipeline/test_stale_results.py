@@ -12,8 +12,9 @@ import torch
 
 from rst.errors import RstError
 from rst.models import WideResNet, save_model
+from rst.models.loading import load_checkpoint
 from rst.pipeline import run_experiment
-from rst.pipeline.networks import checkpoint_inputs
+from rst.pipeline.given_models import checkpoint_inputs
 from rst.pipeline.store.cache import require_own_folder
 from rst.pipeline.store.record import record_inputs
 from tests.makers import colour_images, config_of, same_weights, smoke_run
@@ -111,13 +112,12 @@ def test_a_checkpoints_name_counts_where_it_decides_the_network(tmp_path):
     (tmp_path / "L2").mkdir()
     (tmp_path / "L2/Ding2020MMA.pt").hardlink_to(tmp_path / "download.pt")
     plain, named = (
-        checkpoint_inputs(config_of(f"experiment=rslad teacher.checkpoint={file}"), "teacher.checkpoint", tmp_path)
+        checkpoint_inputs("teacher.checkpoint", load_checkpoint(file), tmp_path)
         for file in (tmp_path / "download.pt", tmp_path / "L2/Ding2020MMA.pt")
     )
     assert plain.keys() == named.keys() and plain != named
     save_model(WideResNet(10, 1), tmp_path / "ours.safetensors")
-    config = config_of(f"experiment=rslad teacher.checkpoint={tmp_path}/ours.safetensors")
-    assert checkpoint_inputs(config, "teacher.checkpoint", tmp_path) == {}
+    assert checkpoint_inputs("teacher.checkpoint", load_checkpoint(tmp_path / "ours.safetensors"), tmp_path) == {}
 
 
 def test_no_file_that_a_run_leaves_would_replace_one_of_the_users(tmp_path):
