@@ -1,7 +1,6 @@
 """`evaluation=certify`: the accuracy that no attack within the threat can lower, for the smoothed classifier."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -134,19 +133,6 @@ class Certify(Evaluator):
                 f"was trained under such noise, as by experiment=rst_stability attack.sigma={self.sigma:g}."
             )
         return warnings
-
-
-def sigma_warnings(suite: Any, attack: Mapping[str, Any]) -> list[str]:
-    """A warning if `suite` certifies at another σ than that of the training whose `attack.*` keys are given."""
-    evaluator, trained = suite.evaluator(), attack.get("sigma")
-    if not isinstance(evaluator, Certify) or attack.get("name") != "gaussian" or attack.get("_target_"):
-        return []
-    if trained is None or math.isclose(trained, evaluator.sigma):
-        return []
-    return [
-        f"The model is trained for noise of σ = {trained:g}, but certified at σ = {evaluator.sigma:g}. "
-        f"The certificates hold, but are usually best at the training's σ: set evaluation.sigma={trained:g}."
-    ]
 
 
 def _draw(radii: np.ndarray, at_threat: dict[str, Any], values: int, title: str) -> "Figure":

@@ -21,7 +21,6 @@ class Findings(NamedTuple):
     classes: int
     unused_parameters: list[str]
     """The trainable parameters that get no gradient in train mode. Empty unless training was tried."""
-    warnings: list[str]
 
 
 def check_network(
@@ -65,7 +64,7 @@ def check_network(
                 point = images.clone().requires_grad_()
                 _attempt(lambda x: torch.autograd.grad(read(network(x)).sum(), x), point, fault)
         unused = _try_training(network, images, name, train_logits) if training else []
-    return Findings(logits.shape[1], unused, [])
+    return Findings(logits.shape[1], unused)
 
 
 def check_classes(name: str, outputs: int, classes: int, data: str = "the data", *, spare: bool = False) -> None:

@@ -51,7 +51,7 @@ def test_the_check_finds_unused_parameters_and_leaves_no_trace():
     network.spare = nn.Parameter(torch.ones(1))
     network[0].bn1.eval()
     before, random = {key: value.clone() for key, value in network.state_dict().items()}, torch.get_rng_state()
-    assert check_network(network, SHAPE, training=True)[:2] == (10, ["spare"])
+    assert check_network(network, SHAPE, training=True) == (10, ["spare"])
     torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
     assert torch.equal(torch.get_rng_state(), random)
     assert network.training and not network[0].bn1.training
