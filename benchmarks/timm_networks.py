@@ -1,6 +1,6 @@
 """timm's networks with and without the fast path: a step of one-step adversarial training, and `evaluation=fast`.
 
-The figures are processor seconds, and the two forms take turns. Without the fast path a network runs as in rst 0.2.
+The figures are processor seconds, and the two forms take turns.
 """
 
 import copy

@@ -44,9 +44,8 @@ def ours(overrides: str, steps: int, device: str) -> None:
     from rst._runtime.hardware import keep_freed_memory, pick_device
     from rst._runtime.world import World
     from rst.data import Pool
-    from rst.pipeline.build import student_objective
-    from rst.pipeline.inputs import data_module
-    from rst.pipeline.networks import start_network
+    from rst.pipeline.build import build, build_batches
+    from rst.pipeline.resolving import resolve_settings, student_training
     from rst.training import fit
 
     # Random labels need a low rate. An epoch's end would log a picture, and the guard would check the first step.
@@ -54,7 +53,8 @@ def ours(overrides: str, steps: int, device: str) -> None:
     config, labelled = config_for(f"{overrides} {settings}"), labelled_images()
     world, turns = World(pick_device(device)), Turns(device)
     keep_freed_memory(world.device)
-    objective = student_objective(config, start_network(config.model, labelled, 0, "student").network, labelled, world)
+    training = student_training(resolve_settings(config, world.device), len(labelled), world.device)
+    objective = build(training, labelled).objective
 
     class TakeTurns(pl.Callback):
         def on_train_batch_end(self, trainer: pl.Trainer, *arguments: Any) -> None:
@@ -63,8 +63,8 @@ def ours(overrides: str, steps: int, device: str) -> None:
                 compile_seconds = None if fast.forward is None else fast.seconds_preparing
                 turns.finish(steps, compile_seconds=compile_seconds, replayed=fast.replay is not None)
 
-    data = data_module(config, labelled, Pool(labelled, labelled.labels), config.schedule, "student")
-    fit(objective, data, guard=config.guard, trainer=config.trainer, world=world, callbacks=[TakeTurns()])
+    data = build_batches(training, labelled, Pool(labelled, labelled.labels))
+    fit(objective, data, guard=training.guard, trainer=training.trainer, world=world, callbacks=[TakeTurns()])
 
 
 def next_to_nothing(num_classes: int) -> nn.Module:

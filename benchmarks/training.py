@@ -74,7 +74,7 @@ def contender(overrides: str, steps: int, device: str) -> Contender:
 
 def step_passes(config: TrainConfig) -> int:
     """What a training step costs for each image, in forward passes."""
-    return objective_class(config).passes + traits(search_from_config(config.attack, config.threat)).passes
+    return objective_class(config.objective).passes + traits(search_from_config(config.attack, config.threat)).passes
 
 
 def forward_flops(config: TrainConfig) -> int:

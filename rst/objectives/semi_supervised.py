@@ -95,6 +95,12 @@ class SemiSupervised(Objective):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._pool_is_skewed = checkpoint.get("pool_is_skewed", False)
 
+    def _prepare_acceleration(self, batch: Batch) -> None:
+        # Compiling takes a trial step, which must not move the offsets of a resumed training.
+        offsets = self._offsets
+        super()._prepare_acceleration(batch)
+        self._offsets = offsets
+
     def _pseudo_labels(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The rows of the batch's pool images that are trained on, and their classes."""
         pool, progress, start = batch.images[batch.labelled :], self.global_step / self._steps, self.supervised_start
@@ -117,7 +123,10 @@ class SemiSupervised(Objective):
         return batch.labelled + trusted, classes[trusted]
 
     def _finds_pool_skewed(self) -> bool:
-        """Predictions are compared with predictions and not with labels, so that the network's own bias cancels."""
+        """Predictions are compared with predictions and not with labels, so that the network's own bias cancels.
+
+        It runs once, and waits for the GPU.
+        """
         data = our_data(self._trainer)
         if data is None or data.pool is None:
             # A user's own loader shows only one batch at a time, and assuming nothing is the safe choice.

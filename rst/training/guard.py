@@ -63,27 +63,6 @@ def is_guarded(settings: config.Guard, objective: Objective) -> bool:
     return attack.threat is not None and (attack.cheap if settings.enabled == "auto" else settings.enabled)
 
 
-def unguarded_attack_warning(run: config.TrainConfig, objective: Objective) -> str | None:
-    """A warning if `guard.enabled=auto` leaves a PGD of few steps unchecked.
-
-    PGD counts as cheap only if its step is given as `attack.relative_step`: `attack.step_size` dates from version 0.1,
-    which had no check, and its runs must keep their results. The budgets' own two steps of the default size get no
-    warning; a single step, or a few of a size that the user chose, do.
-    """
-    attack = traits(objective.search if objective.attacks else None)
-    # Only an attack of fewer than five steps has a stronger version to switch to.
-    if run.guard.enabled != "auto" or attack.threat is None or attack.cheap or attack.stronger is None:
-        return None
-    if run.attack.step_size is None and run.attack.steps > 1:
-        return None
-    cause = "attack.step_size" if run.attack.step_size else "the default"
-    return (
-        f"Training against so few steps (attack.steps={run.attack.steps}) can overfit catastrophically, and is not "
-        f"checked for that, since the step is {cause} and not attack.relative_step. "
-        "Add guard.enabled=true, or guard.enabled=false to do without."
-    )
-
-
 class Guard(Callback):
     """Checks for catastrophic overfitting at even intervals, and raises `RollBack` when it finds it.
 

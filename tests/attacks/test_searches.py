@@ -12,7 +12,7 @@ from rst.attacks.search import traits
 from rst.config._schema import validate
 from rst.config._threat_text import threat_text
 from rst.errors import RstError
-from tests.makers import config_of, random_batch, small_network
+from tests.makers import random_batch, small_network, training_of
 
 EPSILON = 8 / 255
 SPATIAL = {"name": "spatial", "epsilon": None, "max_angle": 30, "max_shift": 0.1}
@@ -87,7 +87,7 @@ def perturb(search, network, images, labels, **options):
     ],
 )
 def test_the_command_line_chooses_the_search(words, search):
-    chosen = config_of(f"experiment=trades {words}")
+    chosen = training_of(f"experiment=trades {words}")
     assert search_from_config(chosen.attack, chosen.threat) == search
 
 
@@ -106,7 +106,6 @@ def test_a_search_gets_only_the_keys_that_it_lists():
         ({"_target_": "builtins.str"}, {}, "no method `perturb`"),
         ({"name": "custom"}, {}, "attack._target_"),
         ({"arguments": {"momentum": 1}}, {}, "attack.arguments"),
-        ({"step_size": 0.01, "relative_step": 1}, {}, "both set the step"),
         ({"steps": 10**9}, {}, "steps"),
         ({"tries": 10**6}, SPATIAL, "tries"),
         ({}, {"_target_": f"{__name__}.Silent"}, "not a subclass of rst.attacks.Ball"),

@@ -18,12 +18,12 @@ from rst.config._training import OBJECTIVES
 from rst.data import Pool
 from rst.data.augment import AUGMENTATIONS
 from rst.models.architectures import ARCHITECTURES
+from rst.objectives import SemiSupervised
 from rst.objectives.optimization import _OPTIMIZERS, _SHAPES
-from rst.pipeline.build import student_objective
-from rst.pipeline.inputs import data_module
+from rst.pipeline.build import build_batches, build_objective
 from rst.pipeline.networks import start_network
 from rst.training import fit
-from tests.makers import colour_images, config_of
+from tests.makers import colour_images, config_of, training_of
 
 STEPS = 4
 _SHARED = (
@@ -75,17 +75,21 @@ def plain_network(num_classes):
 
 def prepared(recipe, world=None):
     """The objective and the data, as the pipeline would make them, and `fit`'s other arguments."""
-    config = config_of(f"{_SHARED} {recipe}")
-    world = world or World(pick_device(config.trainer.accelerator))
+    words = f"{_SHARED} {recipe}"
+    world = world or World(pick_device(config_of(words).trainer.accelerator))
+    training = training_of(words, 30, world.device)
     labelled, extra = colour_images(30), colour_images(60, seed=1)
     pool = Pool(extra, extra.labels, np.eye(3, dtype=np.float32)[extra.labels])
-    network = start_network(config.model, labelled, config.seed, "student").network
-    objective = student_objective(config, network, labelled, world)
+    network = start_network(training.model, labelled, training.seed, "student").network
+    objective = build_objective(training, network)
+    if isinstance(objective, SemiSupervised):
+        # It waits for the GPU once, when the pool joins, and only the first step may do that here.
+        objective.supervised_start = 0
     if objective.needs_teacher:
         torch.manual_seed(0)
         objective.use_teacher(plain_network(labelled.num_classes))
-    data = data_module(config, labelled, pool, config.schedule, "student")
-    return objective, data, {"trainer": config.trainer, "world": world, "guard": config.guard}
+    data = build_batches(training, labelled, pool)
+    return objective, data, {"trainer": training.trainer, "world": world, "guard": training.guard}
 
 
 def train(recipe, world=None, **options):

@@ -7,8 +7,8 @@ import torch
 from rst.attacks import PGD, Linf, Spatial
 from rst.data import Batch
 from rst.models import WideResNet
-from rst.pipeline.build import student_objective
-from tests.makers import config_of
+from rst.pipeline.build import build_objective
+from tests.makers import training_of
 
 
 @pytest.fixture(scope="module")
@@ -21,8 +21,8 @@ def test_a_preset_takes_the_authors_step(reference, experiment, monkeypatch):
     network = WideResNet(10, 1)
     network.load_state_dict({k.removeprefix("weights/"): v for k, v in reference.items() if k.startswith("weights/")})
     # The reference has λn = 0.2 for PGD-AT, which is what a fifth of the labels gives.
-    config = config_of(f"experiment={experiment} data.subsample=5 compile=false")
-    objective = student_objective(config, network.double(), None, None)
+    training = training_of(f"experiment={experiment} data.subsample=5 compile=false")
+    objective = build_objective(training, network.double())
     assert objective.search == PGD(Linf(8 / 255), 10, 0.007)
     monkeypatch.setattr(torch, "randn_like", lambda images: reference["start_noise"].double())
     labels = reference["labels"].clone()
