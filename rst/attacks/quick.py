@@ -12,7 +12,13 @@ from rst.attacks.threats import Ball
 
 
 def quick_outcomes(
-    model: nn.Module, images: Tensor, labels: Tensor, image_ids: Tensor, threat: Ball | Spatial, steps: int
+    model: nn.Module,
+    images: Tensor,
+    labels: Tensor,
+    image_ids: Tensor,
+    threat: Ball | Spatial,
+    steps: int,
+    relative_step: float | None = None,
 ) -> Tensor:
     """For each image, whether it is classified correctly when clean, and after `steps` steps of attack: (N, 2)."""
     with torch.inference_mode(False), torch.autocast(images.device.type, enabled=False), frozen(model):
@@ -23,6 +29,8 @@ def quick_outcomes(
             right = ~misclassified(network(images), labels)
         images, labels = images[right], labels[right]
         robust = right.clone()
-        found = threat.find_errors(network, images, labels, keyed_draw(0, image_ids[right], 0), steps, chunk=chunk)
+        found = threat.find_errors(
+            network, images, labels, keyed_draw(0, image_ids[right], 0), steps, relative_step, chunk
+        )
         robust[right] = ~found.broken
         return torch.stack([right, robust], 1)

@@ -163,6 +163,9 @@ class Selection(Section):
     fraction: Annotated[Number, Field(ge=0, le=0.5)] = key(0, "the labelled set's fraction for validation; 0 is off")
     attack: Literal["pgd", "fast"] = key("pgd", "pgd, or the margin attack of evaluation=fast", _IF_SELECTING)
     steps: _AttackSteps = key(20, "of PGD on the validation set", _IF_SELECTING, _IF_PGD)
+    relative_step: Positive | None = key(
+        None, "its step as a multiple of ε; by default as in evaluation", _IF_SELECTING, _IF_PGD
+    )
 
 
 class Watch(Section):

@@ -88,6 +88,10 @@ def _training_choices(settings: Mapping[str, Any]) -> dict[str, Any]:
     )
     if values["model.from_teacher"] and has_teachers_network and settings.get("model.normalize") is False:
         chosen["model.normalize"] = True
+    if "selection.steps" in settings and values["threat.epsilon"]:
+        chosen["selection.relative_step"] = (
+            _evaluation_step(values, values["selection.steps"]) / values["threat.epsilon"]
+        )
     if values["awp.enabled"] and values["awp.start_epoch"] >= values["schedule.epochs"]:
         # It was asked for, but the training ended before it began.
         chosen["awp.enabled"] = False
@@ -118,8 +122,11 @@ def _evaluation_choices(values: Mapping[str, Any]) -> dict[str, Any]:
         or not values["threat.epsilon"]
     ):
         return {}
-    is_papers = _has_paper_radius(values) and values["evaluation.steps"] == 40
-    return {"evaluation.step_size": 0.01 if is_papers else values["threat.epsilon"] / 4}
+    return {"evaluation.step_size": _evaluation_step(values, values["evaluation.steps"])}
+
+
+def _evaluation_step(values: Mapping[str, Any], steps: int) -> float:
+    return 0.01 if _has_paper_radius(values) and steps == 40 else values["threat.epsilon"] / 4
 
 
 def _has_paper_radius(values: Mapping[str, Any]) -> bool:

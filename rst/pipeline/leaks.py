@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rst.config import TrainConfig
+from rst.data import ImageSet
 from rst.data.learnt import LearntImages
 from rst.errors import RstError
 from rst.evaluation.leaks import scored_rows
@@ -60,9 +61,9 @@ def _learnt(plan: Plan, inputs: Inputs, given: Mapping[str, Checkpoint], cache: 
     pool = nothing if inputs.pool is None else LearntImages.of(None, inputs.pool, cache_dir=cache)
     if plan.labels.pool.drop_test_duplicates:
         pool = pool.forgetting(test, *filter(None, [inputs.validation]), cache_dir=cache)
-    is_published = has_published_splits(plan.config.data) and plan.labels.pool.name != "files"
-    if is_published and (labelled | pool).contains(test, cache).mean() <= _SHARED_AS_PUBLISHED:
-        labelled, pool = labelled.forgetting(test, cache_dir=cache), pool.forgetting(test, cache_dir=cache)
+    if has_published_splits(plan.config.data):
+        labelled = _without_the_few_shared(labelled, test, cache)
+        pool = pool if plan.labels.pool.name == "files" else _without_the_few_shared(pool, test, cache)
     brought = {key: model.learnt or nothing for key, model in given.items()}
     teacher = labelled
     if isinstance(plan.teacher, Training):
@@ -72,6 +73,12 @@ def _learnt(plan: Plan, inputs: Inputs, given: Mapping[str, Checkpoint], cache: 
     for each in brought.values():
         student |= each
     return teacher, student
+
+
+def _without_the_few_shared(learnt: LearntImages, test: ImageSet, cache: Path) -> LearntImages:
+    """A published test set is scored whole, so that figures compare."""
+    is_as_published = learnt.contains(test, cache).mean() <= _SHARED_AS_PUBLISHED
+    return learnt.forgetting(test, cache_dir=cache) if is_as_published else learnt
 
 
 def _checkpoints_leak(key: str, model: Checkpoint, config: TrainConfig, inputs: Inputs, cache: Path) -> str | None:

@@ -8,6 +8,7 @@ import torch
 
 from rst import config as schema
 from rst._runtime.hardware import pick_precision
+from rst.attacks import PGD, Ball
 from rst.attacks.building import search_from_config, search_options, threat_from_config
 from rst.attacks.search import traits
 from rst.config import Model, TrainConfig
@@ -68,6 +69,7 @@ def resolve_settings(config: TrainConfig, device: torch.device) -> TrainConfig:
         attack=attack,
         guard=guard,
         awp=_awp(config),
+        selection=_selection(config),
         pool=_with(config.pool, soft=config.pool.is_soft),
         teacher=_or_else(config.teacher, augment=config.data.augment),
         evaluation=config.evaluation.resolved(config.threat, attack.sigma if attack.name == "gaussian" else None),
@@ -196,6 +198,14 @@ def _attack_and_guard(config: TrainConfig) -> tuple[schema.Attack, schema.Guard]
     if guard.enabled == "auto":
         guard = _with(guard, enabled=traits(search).cheap and traits(search).threat is not None)
     return attack, guard
+
+
+def _selection(config: TrainConfig) -> schema.Selection:
+    threat = threat_from_config(config.threat)
+    if not (isinstance(threat, Ball) and threat.epsilon):
+        return config.selection
+    step_size = PGD.for_evaluation(threat, config.selection.steps).step_size
+    return _or_else(config.selection, relative_step=step_size / threat.epsilon)
 
 
 def _awp(config: TrainConfig) -> schema.WeightPerturbation:

@@ -68,7 +68,7 @@ def train(
     selecting, validation = training.selection, None
     if selecting.fraction and run.inputs.validation:
         threat = threat_from_config(training.threat)
-        validation = Probe(run.inputs.validation, threat, selecting.steps, selecting.attack)
+        validation = Probe(run.inputs.validation, threat, selecting.steps, selecting.attack, selecting.relative_step)
     if outside_data := learner.initial.outside_data:
         to = replace(to, facts={"outside_data": outside_data} | to.facts)
     fitted = fit(

@@ -35,12 +35,14 @@ class Probe:
         threat: The perturbations that the attack may use.
         steps: The number of PGD steps. Rotations and shifts get a small grid instead.
         attack: `pgd` is one run of PGD from a random start. `fast` is the margin attack of `evaluation=fast`.
+        relative_step: PGD's step as a multiple of ε. By default it is that of `PGD.for_evaluation`.
     """
 
     images: ImageSet
     threat: Threat
     steps: int = 10
     attack: Literal["pgd", "fast"] = "pgd"
+    relative_step: float | None = None
 
     def measure(self, network: nn.Module, world: World) -> dict[str, float]:
         """Measure a network. Every rank makes this call.
@@ -55,7 +57,9 @@ class Probe:
         if self.attack == "fast":
             standard, robust = accuracies(network, self.images, world, self._under_margin_attack)
         else:
-            outcomes = partial(quick_outcomes, network, threat=self.threat, steps=self.steps)
+            outcomes = partial(
+                quick_outcomes, network, threat=self.threat, steps=self.steps, relative_step=self.relative_step
+            )
             standard, robust = _means(network, self.images, world, outcomes)
         return {"standard_accuracy": standard, "robust_accuracy": robust}
 

@@ -12,7 +12,6 @@ from torch import nn
 
 from rst._cli import compose
 from rst._runtime.world import World
-from rst.data import load_dataset
 from rst.errors import RstError
 from rst.pipeline.checkpoint_evaluation import evaluate_checkpoint
 from rst.pipeline.evaluate_inputs import resolve
@@ -117,12 +116,12 @@ def test_copies_of_test_and_validation_images_leave_the_labelled_set(tmp_path):
 
 
 def test_the_few_images_that_published_splits_share_are_kept_and_scored(tmp_path):
-    digits = load_dataset("digits")
-    x_train, x_test = (each.take(np.arange(len(each))).copy() for each in (digits.train, digits.test))
-    x_train[:3] = x_test[:3]
-    np.savez("svhn.npz", x_train=x_train, y_train=digits.train.labels, x_test=x_test, y_test=digits.test.labels)
-    folder, report = smoke_run(tmp_path, f"experiment=standard {LINEAR} data=svhn data.path=svhn.npz data.subsample=1")
-    assert (report["labelled"], report["left_out"], evaluated(f"checkpoint={folder}")["left_out"]) == (1297, 0, 0)
+    images, labels = np.random.default_rng(0).integers(256, size=(400, 32, 32, 3), dtype=np.uint8), np.arange(400) % 10
+    np.savez("svhn.npz", x_train=images[:40], y_train=labels[:40], x_test=images[37:], y_test=labels[37:])
+    words = f"experiment=standard data=svhn data.path=svhn.npz data.subsample=1 watch.examples=0 {GLANCE}"
+    folder, report = smoke_run(tmp_path, f"{words} schedule.epochs=1")
+    again = evaluated(f"checkpoint={folder} evaluation.examples=8")
+    assert (report["labelled"], report["left_out"], again["left_out"]) == (40, 0, 0)
 
 
 @pytest.mark.parametrize("file", ["model.safetensors", "last.ckpt"])

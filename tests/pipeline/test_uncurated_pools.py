@@ -117,8 +117,9 @@ def test_auto_keeps_the_relevant_part_and_all_of_a_clean_pool(tmp_path):
     assert "pool.select" in report["warning_keys"] and report["pool"] == 600
     folder, report = smoke_run(tmp_path, f"{words} pool.select=auto")
     summary = report["pool_labels"]
-    assert summary["relevant_fraction"] == pytest.approx(1 / 3, abs=0.12)
-    assert summary["sources"]["digits.npy"]["kept"] > 0.8 * report["pool"]
+    # A third is relevant. The estimate errs towards keeping too many.
+    assert 0.3 < summary["relevant_fraction"] < 0.5
+    assert summary["sources"]["digits.npy"]["kept"] > 0.9 * 200 and summary["sources"]["junk.npy"]["kept"] < 400 / 4
     assert summary["left_out"] == {"looks irrelevant": 600 - report["pool"]} and (folder / "pool.png").exists()
     for select in ("all", "auto"):
         _, report = smoke_run(tmp_path, f"{words}/digits.npy pool.select={select}")

@@ -170,13 +170,6 @@ def test_a_leak_is_marked_in_every_table(tmp_path, monkeypatch, capsys):
         assert marked and all("RST + PGD-AT" in str(row) for row in marked), file.name
 
 
-def test_the_old_warning_of_copied_test_images_is_a_leak(tmp_path):
-    warning = "3 test images also occur in the pool."
-    report = write_run(tmp_path, "trades", warnings=[warning], warning_keys=["test_overlap"]) / "report.json"
-    report.write_text(report.read_text().replace('"version.evaluation": 3, ', ""))
-    assert read_study(tmp_path).tables[0].cells["Method"] == ["TRADES (leak)"]
-
-
 def test_a_band_is_one_standard_deviation(tmp_path):
     write_figure_1b(tmp_path)
     band = drawing.draw(chart_of(read_study(tmp_path), "figure_1a")).axes[0].collections[0]

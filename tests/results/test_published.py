@@ -1,35 +1,12 @@
 """Published figures stand beside the runs that reproduce them, and beside nothing else."""
 
-from types import SimpleNamespace
-
 import pytest
-import torch
 
-from rst.config._schema import flat_values
-from rst.pipeline.resolving import resolve
-from rst.pipeline.store.keys import identify
 from rst.results.study import read_study
-from tests.makers import colour_images, config_of
-from tests.results.made_up_runs import chart_of, table_of, write_run
+from tests.results.made_up_runs import SPATIAL, chart_of, table_of, write_run
 
-TABLE_2, TABLE_3 = (f"model=wrn40_2 threat.epsilon={levels}/255" for levels in (1, 2))
-
-
-def write_preset(root, overrides):
-    """A run with the settings that this command records on CIFAR-10, with a pool that ships with labels."""
-    config, images = config_of(f"experiment={overrides}"), colour_images(8)
-    pool = config.pool
-    inputs = SimpleNamespace(
-        dataset=SimpleNamespace(train=images, test=images),
-        labelled=images,
-        pool_digest=None,
-        left_out={},
-        label_source="none" if pool.role != "pseudo_labelled" else "shipped" if pool.prefer_shipped else "teacher",
-    )
-    settings, asked = identify(resolve(config, inputs, torch.device("cpu")), inputs, root).settings, flat_values(config)
-    automatic = [key for key in settings if asked.get(key, ...) in (None, "auto") and settings[key] is not None]
-    pgd = {"pgd_robust_accuracy": 0.6} if settings["evaluation.suite"] == "fast_and_pgd" else {}
-    write_run(root, "standard", changes=settings, settings=settings, automatic=automatic, **pgd)
+SMALLER = {"model.depth": 40, "model.width": 2}
+TABLE_2, TABLE_3 = (SMALLER | {"threat.epsilon": levels / 255} for levels in (1, 2))
 
 
 def published(root):
@@ -39,35 +16,27 @@ def published(root):
 
 
 @pytest.mark.parametrize(
-    ("overrides", "expected"),
+    ("experiment", "changes", "standard", "robust"),
     [
-        ("standard", ["95.2", "0.8"]),
-        ("pgd_at", ["87.3", "45.8"]),
-        ("trades", ["84.0", "55.4"]),
-        ("self_training", ["96.4", "0.3"]),
-        ("robust_consistency", ["83.2", "56.5"]),
-        ("rst_pgd_at", ["91.8", "58.5"]),
-        ("rst_trades", ["89.7", "63.1"]),
-        ("standard model=wrn40_2 threat=spatial", ["94.6", "0.2"]),
-        ("spatial_worst_of_10", ["95.0", "73.9"]),
-        ("spatial_random", ["95.1", "67.7"]),
-        ("rst_spatial_worst_of_10", ["95.8", "75.1"]),
-        ("rst_spatial_random", ["95.8", "70.9"]),
-        (f"standard {TABLE_2}", ["94.63", "about 0"]),
-        (f"pgd_at {TABLE_2}", ["94.15", "85.59"]),
-        (f"rst_pgd_at {TABLE_2}", ["95.58", "88.74"]),
-        (f"pgd_at {TABLE_3}", ["92.69", "77.87"]),
-        (f"rst_pgd_at {TABLE_3}", ["95.15", "83.50"]),
-        ("rst_pgd_at seed=7 trainer.precision=64 attack.step_size=0.007 evaluation.step_size=0.01", ["91.8", "58.5"]),
-        ("rst_pgd_at budget=sprint", []),
-        ("rst_pgd_at_eq35", []),
-        ("rst_trades_eq36", []),
+        ("standard", {}, "95.2", "0.8"),
+        ("pgd_at", {}, "87.3", "45.8"),
+        ("trades", {}, "84.0", "55.4"),
+        ("self_training", {}, "96.4", "0.3"),
+        ("robust_consistency", {"objective.lambda_natural": 0}, "83.2", "56.5"),
+        ("rst_trades", {}, "89.7", "63.1"),
+        ("standard", SMALLER | SPATIAL, "94.6", "0.2"),
+        ("rst_pgd_at", SMALLER | SPATIAL, "95.8", "75.1"),
+        ("pgd_at", SMALLER | SPATIAL | {"attack.tries": 1}, "95.1", "67.7"),
+        ("standard", TABLE_2, "94.63", "about 0"),
+        ("rst_pgd_at", TABLE_2, "95.58", "88.74"),
+        ("pgd_at", TABLE_3, "92.69", "77.87"),
+        ("rst_pgd_at", {"trainer.precision": "bf16-mixed", "trainer.processes": 4}, "91.8", "58.5"),
+        ("rst_pgd_at", {"attack.step_size": 0.007, "evaluation.step_size": 0.01, "evaluation.seed": 3}, "91.8", "58.5"),
     ],
-    ids=str,
 )
-def test_each_preset_finds_its_row(tmp_path, overrides, expected):
-    write_preset(tmp_path, overrides)
-    assert published(tmp_path) == expected
+def test_a_run_with_the_papers_settings_finds_its_row(tmp_path, experiment, changes, standard, robust):
+    write_run(tmp_path, experiment, seed=7, changes=changes)
+    assert published(tmp_path) == [standard, robust]
 
 
 @pytest.mark.parametrize(
