@@ -40,7 +40,7 @@ class Group:
         self.automatic = {key for run in trainings for key in run.report.automatic}
         self.threat = threat_of(first) if trainings else None
         student = None if self.is_teacher else self.training
-        self.network = network_name(student) if student else self.settings.pop("teacher.network", "")
+        self.network: str = network_name(student) if student else str(self.settings.pop("teacher.network", ""))
         origins = [model.first.origin for model in models if model.first.origin]
         self.labelled = max((origin.labelled for origin in origins), default=None)
         self.pool = round(fmean(origin.pool for origin in origins)) if origins and not self.is_teacher else None
