@@ -150,6 +150,16 @@ def test_a_checkpoint_with_one_wrong_byte_is_refused(tmp_path):
     assert file.read_bytes() == content
 
 
+def test_a_checkpoint_with_as_little_as_the_first_release_kept_resumes_exactly(tmp_path, unbroken):
+    stop_after_three_steps(tmp_path)
+    checkpoint = torch.load(file := tmp_path / "last.ckpt")
+    del checkpoint["rst"]["curves"], checkpoint["callbacks"]["Fingerprint"]
+    del checkpoint["optimizer_states"][0]["param_groups"][0]["initial_lr"]
+    torch.save(checkpoint, file)
+    train(tmp_path)
+    assert losses(tmp_path) == losses(unbroken)
+
+
 def by_a_spreadsheet(content):
     return b"\xef\xbb\xbf" + content.replace(b",", b";").replace(b".", b",").replace(b"\n", b";my note\r\n") + b";;\r\n"
 
