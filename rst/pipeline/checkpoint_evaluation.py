@@ -145,7 +145,9 @@ def _leaks(
     learnt, leaks = checkpoint.learnt, list(run.report.get("leaks", ()) if run and run.reads(config.data) else ())
     if run and learnt is None:
         learnt, doubt = learnt_by_older_run(run, config.data, test, cache)
-        vars(checkpoint.model)["learnt_images"], leaks = learnt, [doubt] if doubt else []
+        vars(checkpoint.model)["learnt_images"] = learnt
+        # The test images that its training warned of are now left out, or else they are the doubt.
+        leaks = [each for each in leaks if "test images" not in each] + ([doubt] if doubt else [])
         if doubt and not config.allow_leak:
             raise RstError(
                 f"{doubt} So it may have learnt from these test images. Name new ones with data.path, or add "

@@ -45,7 +45,11 @@ def learnt_by_older_run(
     """For a model file that does not record its images: those that its run's data shows, or else why none can tell."""
     own, leaks, stored_test = run.data, run.report.get("leaks", ()), run.report.get("test_digest")
     is_same_test = test.digest == stored_test or run.reads(data)
-    if is_same_test and run.record["config"]["pool"]["name"] == "files" and any("pool" in each for each in leaks):
+    if (
+        is_same_test
+        and run.record["config"].get("pool", {}).get("name") == "files"
+        and any("pool" in each for each in leaks)
+    ):
         return None, f"Some test images were in the pool of {run.folder}, and its model does not record which."
     # The training itself has looked for these images among its own. A download is a published split.
     if (test.digest == stored_test and not leaks) or not (own.path or own.test_fraction):

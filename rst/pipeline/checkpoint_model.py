@@ -32,9 +32,9 @@ def with_run_record(checkpoint: Checkpoint, cache: Path) -> Checkpoint:
     checkpoint.require_unedited()
     if checkpoint.learnt is not None or (run := find_run(checkpoint.file)) is None:
         return checkpoint
-    trained, data = run.record["config"], run.data
-    told: dict[str, Any] = {"threat": {key: value for key, value in trained["threat"].items() if value is not None}}
-    told["sigma"] = trained["attack"]["sigma"] if trained["attack"]["name"] == "gaussian" else None
+    threat, attack, data = run.record["config"].get("threat", {}), run.record["config"].get("attack", {}), run.data
+    told: dict[str, Any] = {"threat": {key: value for key, value in threat.items() if value is not None}}
+    told["sigma"] = attack.get("sigma") if attack.get("name") == "gaussian" else None
     told["preprocessing"] = data.model_dump(include={"convert", "pixel_max"})
     extra = told | checkpoint.extra
     # Arrays and Parquet were converted whatever `data.convert` said, so only the images can tell their crop.

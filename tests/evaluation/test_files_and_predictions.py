@@ -69,7 +69,7 @@ def test_a_run_without_conversion_predicts_on_resize_and_center_crop(model, reco
     if recorded_in == "the model file":
         save_model(model, "run/model.safetensors", image_shape=[8, 8, 3], preprocessing={"convert": False})
     else:
-        write_json(Path("run/settings.json"), {"format": 1, "settings": {}, "config": {"data": {"convert": False}}})
+        write_json(Path("run/settings.json"), {"format": 1, "config": {"data": {"convert": False}}})
     prepare = transforms.Compose([transforms.Resize(9), transforms.CenterCrop(8), transforms.ToTensor()])
     with Image.open("photos/狐/c.png") as image:
         confidence, label = model(prepare(image)[None])[0].softmax(0).max(0)

@@ -14,6 +14,8 @@ import rst
 from rst._cli import compose
 from rst._runtime.storage import digest_of, write_json
 from rst.attacks import Linf
+from rst.config._identity import WHEN_ABSENT
+from rst.config._schema import unflatten
 from rst.data import ImageSet, load_dataset
 from rst.data.learnt import LearntImages
 from rst.errors import RstError
@@ -91,7 +93,7 @@ def test_an_older_run_is_scored_only_where_its_data_shows_what_it_learnt(no_figu
     write_images("data/train", 6, seed=0), write_images("data/test", 8, seed=1)
     dataset = load_dataset("custom", "data", cache_dir="cache")
     settings = {"data.digest": digest_of([dataset.train.digest, dataset.test.digest])}
-    config = {"data": {"name": "custom", "path": "data"}}
+    config = unflatten(WHEN_ABSENT | {"data.name": "custom", "data.path": "data"})
     write_json(Path("run/settings.json"), {"format": 1, "settings": settings, "config": config})
     write_json(Path("run/report.json"), {"format": 1, "settings": settings, "test_digest": dataset.test.digest})
     save_model(network(), "run/model.safetensors")

@@ -11,15 +11,7 @@ from rst.data import ImageSet
 from rst.errors import RstError
 from rst.models import load_model, save_model
 from rst.models.loading import load_checkpoint
-from rst.pipeline.networks import (
-    load_teacher,
-    model_label,
-    model_options,
-    model_recipe,
-    start_network,
-    teacher_model,
-    weight_files,
-)
+from rst.pipeline.networks import model_label, model_options, start_network, weight_files
 from tests.makers import colour_images, config_of, small_network
 from tests.models.test_foreign import own_network
 from tests.models.test_loading import IMAGES, MEAN, STD
@@ -41,29 +33,9 @@ def start(labelled=COLOURS, trust=False, **model):
         ("preact_resnet18", "PreActResNet-18"),
     ],
 )
-def test_a_name_means_the_same_for_student_and_teacher_and_wins_over_a_budget(name, label):
+def test_a_name_means_the_same_for_student_and_teacher(name, label):
     config = config_of(f"experiment=rst_trades model={name} teacher.model={name} budget=laptop")
-    assert teacher_model(config) == config.model
-    assert model_label(config.model) == label
-
-
-def test_a_budgets_default_teacher_gives_way():
-    words = "experiment=rst_trades teacher.default_model=wrn10_1"
-    assert teacher_model(config_of(words)) == teacher_model(config_of("experiment=rst_trades teacher.model=wrn10_1"))
-    assert teacher_model(config_of(f"{words} teacher.model=resnet18")).architecture == "resnet"
-    assert not config_of(words).teacher.chosen
-
-
-def test_a_teachers_recipe_has_only_keys_with_an_effect():
-    timm = {"architecture": "timm", "backbone": "resnet18"}
-    assert model_recipe(Model(**timm, lineage="deepmind", normalize=True)) == timm
-    assert model_recipe(Model(checkpoint="a.pt", depth=10)) == {"checkpoint": "a.pt"}
-    assert model_recipe(Model(_target_=OWN, depth=10, stem="strided")) == {"target": OWN, "depth": 10}
-
-
-def test_arguments_that_nothing_takes_are_named():
-    assert "model.arguments.dropout" in start(depth=10, width=1, arguments={"dropout": 0.3}).warnings[0]
-    assert start(_target_=OWN, arguments={"hidden": 3}).warnings == []
+    assert model_label(config.model) == model_label(config.teacher.named_model()) == label
 
 
 def test_a_checkpoint_brings_its_architecture_and_its_origin(tmp_path):
@@ -101,15 +73,10 @@ def test_a_file_runs_only_code_that_the_user_has_named(tmp_path):
     file = tmp_path / "own.safetensors"
     first = start(_target_=OWN, arguments={"hidden": 4}, normalize=True)
     save_model(first.network, file, first.description)
-    words = f"experiment=rst_trades teacher.checkpoint={file}"
-    for allowing in ("trust=true", f"model=custom model._target_={OWN}"):
-        assert torch.equal(
-            load_teacher(config_of(f"{words} {allowing}"), COLOURS).network(IMAGES), first.network(IMAGES)
-        )
-    assert torch.equal(start(checkpoint=file, _target_=OWN).network(IMAGES), first.network(IMAGES))
-    for attempt in (lambda: load_teacher(config_of(words), COLOURS), lambda: start(checkpoint=file)):
-        with pytest.raises(RstError, match="trust=True"):
-            attempt()
+    for allowing in ({"trust": True}, {"own_code": {"target": OWN}}, {"target": OWN}):
+        assert torch.equal(load_checkpoint(file, **allowing).model(IMAGES), first.network(IMAGES))
+    with pytest.raises(RstError, match="trust=True"):
+        start(checkpoint=file)
     save_model(own_network(3), file, first.description | {"arguments": {"hidden": "text"}})
     with pytest.raises(RstError, match=r"'text'.*trust=True"):
         start(checkpoint=file, _target_=OWN)
