@@ -2,6 +2,7 @@
 
 Run it once, at the release's commit. It works in a neutral folder, since runs hold absolute paths. Afterwards, search
 the new files for the paths of your checkout and your environment, which an export may hold in its stack traces.
+Then add the release to `stored.RELEASES`, and delete the previous one's `manual_*.json`.
 """
 
 import gzip

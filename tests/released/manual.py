@@ -10,14 +10,20 @@ from importlib import import_module
 from pathlib import Path
 
 import hydra
+import torch
 from hydra.errors import HydraException
 
 from rst._cli import CONF_DIR, compose
 from rst._cli.commands import COMMANDS
+from rst.config import TrainConfig
+from rst.config._evaluate import EvaluateConfig
+from rst.config._identity import WHEN_ABSENT
 from rst.config._schema import flatten, validate
+from rst.config._upgrade import upgrade
 from rst.errors import RstError
 from rst.linear._experiments import EXPERIMENTS
 from rst.pipeline.evaluate_inputs import resolve
+from rst.pipeline.resolving import resolve_settings
 from tests.released.stored import RELEASES, table_of
 from tests.test_docs import HELPS, PAGES, ROOT, blocks, commands, points
 
@@ -27,8 +33,8 @@ COMMANDS_THEN, NAMES, PROGRAMS = (
 JOBS = [job for job in COMMANDS_THEN if job.split()[0] in COMMANDS]
 
 
-def settings_of(command, files):
-    """The flat, validated settings of one job, such as `train experiment=trades`. `files` are the user's own."""
+def config_of(command, files):
+    """The validated config of one job, such as `train experiment=trades`. `files` are the user's own."""
     name, *words = shlex.split(command)
     with tempfile.TemporaryDirectory() as folder:
         if "--config-dir" in words:
@@ -38,9 +44,11 @@ def settings_of(command, files):
             words = [*words[2:], f"hydra.searchpath=['file://{Path(folder, words[1]).as_posix()}']"]
         values = compose(name, words)
     if name == "evaluate":
-        config, _ = resolve(values)
-    else:
-        config = validate(EXPERIMENTS[values["name"]][0] if name == "linear" else COMMANDS[name].schema, values)
+        return resolve(values)[0]
+    return validate(EXPERIMENTS[values["name"]][0] if name == "linear" else COMMANDS[name].schema, values)
+
+
+def flat(config):
     return flatten(config.model_dump(mode="json", by_alias=True))
 
 
@@ -54,20 +62,50 @@ def todays_jobs():
 
 
 def differences():
-    """From each change, such as `attack.steps: 10 → 2`, to the jobs of the last release's manual that it affects."""
+    """From each change, such as `attack.steps: 10 → 2`, to the jobs of the last release's manual that it affects.
+
+    Both sides have the values that rst chooses for `null` and `auto`, but for those that depend on the data. A key
+    may be listed for a job on which it has no effect.
+    """
     changes = {}
     for job in JOBS:
-        then = COMMANDS_THEN[f"usual {job.split()[0]}"] | COMMANDS_THEN[job]
+        stored = COMMANDS_THEN[f"usual {job.split()[0]}"] | COMMANDS_THEN[job]
         try:
-            now = settings_of(job, COMMANDS_THEN["files"])
+            now = flat(_resolved(config_of(job, COMMANDS_THEN["files"])))
         except (RstError, HydraException) as error:
             changes.setdefault(f"refused: {error}", []).append(job)
             continue
-        for key in then | now:
-            if then.get(key, ...) != now.get(key, ...):
-                old, new = (json.dumps(each[key]) if key in each else "no such key" for each in (then, now))
-                changes.setdefault(f"{key}: {old} → {new}", []).append(job)
+        then = _as_the_release_resolved(stored)
+        for key in (key for key in now if key in then and then[key] != now[key]):
+            if key.startswith("awp.") and not (then["awp.enabled"] or now["awp.enabled"]):
+                continue
+            # A key that stays null does not apply to the job.
+            if now[key] is not None or stored.get(key) not in (None, WHEN_ABSENT.get(key)):
+                changes.setdefault(f"{key}: {json.dumps(then[key])} → {json.dumps(now[key])}", []).append(job)
+        for key in stored.keys() - now.keys():
+            changes.setdefault(f"{key} is gone", []).append(job)
     return dict(sorted(changes.items()))
+
+
+def _resolved(config):
+    if isinstance(config, EvaluateConfig):
+        return config.model_copy(update={"evaluation": config.evaluation.resolved(config.threat)})
+    # The manual's own import paths lead nowhere here.
+    if isinstance(config, TrainConfig) and not (
+        config.objective.target or config.attack.target or config.threat.target
+    ):
+        resolved = resolve_settings(config, torch.device("cpu"))
+        return resolved.model_copy(update={"trainer": config.trainer})
+    return config
+
+
+def _as_the_release_resolved(settings):
+    if "evaluation.suite" not in settings:
+        return settings
+    if settings["evaluation.suite"] == "auto":
+        settings = settings | {"evaluation.suite": "grid" if settings["threat.name"] == "spatial" else "pgd"}
+    kind = "train" if "schedule.epochs" in settings else "evaluate"
+    return WHEN_ABSENT | upgrade({"kind": kind, "settings": settings})["settings"]
 
 
 def snapshot():
@@ -76,7 +114,7 @@ def snapshot():
     To be small, the first has the usual settings of each command once, and for each job what differs from those.
     """
     files = {"mine/experiment/wide_radius.yaml": blocks(ROOT / "docs/configuration.md", "yaml")[0]}
-    settings = {job: settings_of(job, files) for job in todays_jobs()}
+    settings = {job: flat(config_of(job, files)) for job in todays_jobs()}
     table = {"files": files}
     for name in COMMANDS:
         own = {job: values for job, values in settings.items() if job.split()[0] == name}

@@ -20,11 +20,9 @@ last_release = pytest.mark.parametrize("release", RELEASES[-1:])
 def test_every_command_composes_and_passes_its_schema():
     """`tests/test_docs.py` checks those that today's manual has too, unless they need a file of the user's."""
     checked = {job for job in manual.todays_jobs() if "--config-dir" not in job}
-    settings = {
-        job: manual.settings_of(job, manual.COMMANDS_THEN["files"]) for job in manual.JOBS if job not in checked
-    }
-    own = settings["train --config-dir mine experiment=wide_radius"]
-    assert (own["threat.epsilon"], own["model.depth"], own["objective.name"]) == (12 / 255, 40, "trades")
+    configs = {job: manual.config_of(job, manual.COMMANDS_THEN["files"]) for job in manual.JOBS if job not in checked}
+    own = configs["train --config-dir mine experiment=wide_radius"]
+    assert (own.threat.epsilon, own.model.depth, own.objective.name) == (12 / 255, 40, "trades")
 
 
 @pytest.mark.parametrize("module", manual.NAMES)

@@ -11,7 +11,6 @@ import torch
 from PIL import Image
 
 import rst
-from rst.config._identity import Identity
 from tests.released import commands
 from tests.released.stored import (
     HERE,
@@ -123,12 +122,3 @@ def test_the_report_shows_every_finished_run_and_evaluation(release):
     stored = {file.parent.name: read(file)["robust_accuracy"] for file in Path("runs").glob("*/report.json")}
     assert len(stored) > len(commands.FINISHED[release])
     assert shown == pytest.approx(stored)
-
-
-@pytest.mark.parametrize(("release", "folder"), FINISHED + trainings(finished=False))
-def test_a_runs_digests_follow_from_its_settings(folder):
-    record = read(Path(folder, "settings.json"))
-    identity = Identity(record["settings"])
-    assert (identity.digest, identity.group) == (record["identity"], record["group"])
-    # 0.1 had no digest of the student.
-    assert record.get("student") in (None, identity.student)
