@@ -60,7 +60,7 @@ class Folded(NamedTuple):
 class Folding:
     """Turns the layers of one network into the parts above, with their weights cast to `dtype` once."""
 
-    def __init__(self, network: nn.Module | None = None, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(self, dtype: torch.dtype) -> None:
         self._dtype = dtype
 
     def affine(self, layer: nn.BatchNorm2d) -> Affine:

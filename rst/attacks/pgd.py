@@ -6,9 +6,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from rst.attacks.ascent import Ascent, input_gradient  # noqa: F401
+from rst.attacks.ascent import Ascent
 from rst.attacks.noise import global_draw
-from rst.attacks.search import BaseSearch, Loss, Network, copy_with, misclassified, ramped  # noqa: F401
+from rst.attacks.search import BaseSearch, Loss, Network, copy_with, ramped
 from rst.attacks.threats import Ball
 
 # After catastrophic overfitting, training takes the next of these numbers of steps. We know of no collapse with 5.

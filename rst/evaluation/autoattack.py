@@ -21,7 +21,7 @@ from torch import Tensor
 
 from rst.attacks import L1, L2, Ball, Found, Linf, Network, Threat
 from rst.attacks.noise import keyed_draw
-from rst.attacks.pgd import misclassified
+from rst.attacks.search import misclassified
 from rst.errors import RstError, missing_extra
 from rst.evaluation.evaluator import Trial
 from rst.evaluation.result import Evaluation

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from rst.attacks import PGD, Ball, Found, Loss, cross_entropy
+from rst.attacks.ascent import input_gradient
 from rst.attacks.noise import keyed_draw
-from rst.attacks.pgd import input_gradient
 from rst.attacks.search import chunks
 from rst.evaluation.evaluator import Trial
 from rst.evaluation.result import CLEAN

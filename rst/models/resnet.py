@@ -110,7 +110,7 @@ class ResNet(nn.Module):
         return self.linear(self.layer4(self.layer3(self.layer2(self.layer1(features)))).mean((2, 3)))
 
     def fast_form(self, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
-        fold = Folding(self, dtype)
+        fold = Folding(dtype)
         blocks = [module.folded(fold) for module in self.modules() if isinstance(module, _ResNetBlock)]
         return fold.network(self.standardize, fold.convolution(self.conv1, self.bn1), blocks, None, self.linear, "relu")
 
@@ -220,7 +220,7 @@ class PreActResNet(nn.Module):
         return self.linear(features.mean((2, 3)))
 
     def fast_form(self, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
-        fold = Folding(self, dtype)
+        fold = Folding(dtype)
         blocks = [module.folded(fold) for module in self.modules() if isinstance(module, _PreActBlock)]
         stem = fold.convolution(self.conv1)
         return fold.network(self.standardize, stem, blocks, self.bn, self.linear, self.activation)

@@ -137,7 +137,7 @@ class WideResNet(nn.Module):
     def fast_form(self, dtype: torch.dtype) -> Callable[[Tensor], Tensor] | None:
         if isinstance(self.fc, CosineHead):
             return None
-        fold = Folding(self, dtype)
+        fold = Folding(dtype)
         blocks = [module.folded(fold) for module in self.modules() if isinstance(module, WideBlock)]
         return fold.network(self.standardize, fold.convolution(self.conv1), blocks, self.bn1, self.fc, self.activation)
 
