@@ -42,6 +42,11 @@ def _from_0_3(record: Mapping[str, Any]) -> dict[str, Any]:
         settings["teacher.model"] = budgets_teacher
     # 0.3 corrected APGD under a narrowed threat.
     settings["version.evaluation"] = 2 if record.get("versions", {}).get("rst", "").startswith("0.3") else 1
+    # These two forced the labelled set's class frequencies on the pool.
+    if settings.get("pool.select") == "auto":
+        settings["version.labels"] = 0
+    if settings.get("teacher.name") == "semi_supervised":
+        settings["version.teacher"] = 0
     upgraded = {**record, "settings": settings, "automatic": sorted(chosen)}
     if "warnings" in record:
         upgraded["leaks"] = [text for text in record["warnings"] if any(words in text for words in _LEAK_WARNINGS)]
@@ -59,11 +64,8 @@ def _config_of_0_3(config: dict[str, Any], settings: dict[str, Any], chosen: dic
     values |= {key: settings[key] for key in ("teacher.model", "pool.labels", "trainer.precision") if key in settings}
     if values["evaluation.suite"] == "auto":
         values["evaluation.suite"] = "grid" if values["threat.name"] == "spatial" else "pgd"
-    if (
-        "guard" not in config
-        and values["objective.name"] == "standard"
-        and config["schedule"] != config["teacher"]["schedule"]
-    ):
+    is_own_schedule = config.get("schedule") != config.get("teacher", {}).get("schedule")
+    if "guard" not in config and values["objective.name"] == "standard" and is_own_schedule:
         # 0.1 drew such a training's random numbers as a student's. Naming the loss's class still has that effect.
         values["objective._target_"] = values["objective._target_"] or "rst.objectives.Standard"
     # These releases trained on all the images that they were given.

@@ -29,7 +29,7 @@ from rst.pipeline.store.cache import require_own_folder
 from rst.pipeline.store.keys import identify
 from rst.pipeline.store.placing import place_run, twin_folders
 from rst.pipeline.store.record import InputRecord, code_in, folder_for_inputs, record_inputs, stored_inputs
-from rst.pipeline.store.resuming import resumed_identity
+from rst.pipeline.store.resuming import code_named_by, resumed_identity
 from rst.training import Probe
 from rst.training.fitting import check_batches, check_trainer
 
@@ -87,6 +87,7 @@ def prepare_run(asked: TrainConfig, world: World, swept: Mapping[str, str]) -> P
         cache=cache,
         world=world,
         trust=config.trust,
+        trusts_own_files=config.trust or bool(code_named_by(flat_values(config))),
         watch=Probe(watched, plan.evaluation.threat, config.watch.steps) if len(watched) else None,
         watch_interval=config.watch.min_interval,
         checkpoint_minutes=config.checkpoint_minutes,

@@ -29,6 +29,8 @@ class Run:
     world: World
     trust: bool
     """Whether a checkpoint may name the code that builds its network."""
+    trusts_own_files: bool
+    """The same for the files in the run's folder. A downloaded run's may name code that its settings do not."""
     watch: Probe | None
     watch_interval: int
     checkpoint_minutes: float

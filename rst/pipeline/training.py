@@ -122,7 +122,7 @@ def finished_training(folder: Path, cache: Path) -> dict[str, Any] | None:
 def copy_training(source: Path, training: dict[str, Any], to: Destination, run: Run) -> None:
     """Store a training that was finished elsewhere. `training` is the content of its training.json."""
     for name in (MODEL_FILE, BEST_FILE, LAST_FILE) if training.get("selection") else (MODEL_FILE,):
-        to.save(load_model(source / name, trust=True), name=name)
+        to.save(load_model(source / name, trust=run.trusts_own_files), name=name)
     to.mark_finished(training, run)
 
 

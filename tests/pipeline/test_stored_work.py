@@ -11,10 +11,12 @@ import pytest
 import torch
 
 from rst._cli import compose
+from rst._runtime.storage import content_digest
 from rst._runtime.world import World
 from rst.config import TrainConfig
 from rst.config._identity import STAGE_VERSIONS
 from rst.errors import RstError
+from rst.models import save_model
 from rst.objectives import Objective
 from rst.pipeline import resolving, run_experiment, train
 from rst.pipeline.checkpoint_evaluation import evaluate_checkpoint
@@ -188,6 +190,19 @@ def test_resume_finishes_a_run_by_its_stored_settings(tmp_path, steps):
     assert smoke_run(tmp_path, f"{RST} objective.beta=2") == (folder, report)
     with pytest.raises(RstError, match="not the folder of a run"):
         run_experiment(TrainConfig(resume=tmp_path))
+
+
+@pytest.mark.parametrize("file", [MODEL, "teacher.safetensors"])
+def test_resume_runs_no_code_that_only_a_file_of_the_run_names(tmp_path, file):
+    folder, _ = smoke_run(tmp_path, "experiment=rst_trades watch.examples=0 evaluation.examples=2")
+    (folder / "report.json").unlink()
+    named = {"architecture": "custom", "target": f"{__name__}.Stopped", "arguments": {}, "num_classes": 10}
+    save_model(torch.nn.Identity(), folder / file, named)
+    for name, of in (("training.json", MODEL), ("teacher.json", "teacher.safetensors")):
+        mark = json.loads((folder / name).read_text()) | {"digest": content_digest(folder / of)}
+        (folder / name).write_text(json.dumps(mark))
+    with pytest.raises(RstError, match="trust"):
+        run_experiment(TrainConfig(resume=folder))
 
 
 @pytest.mark.parametrize(("stage", "steps_again"), [("evaluation", 0), ("student", 8), ("labels", 8), ("teacher", 16)])

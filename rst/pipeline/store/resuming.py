@@ -31,7 +31,7 @@ def resumed_config(given: TrainConfig) -> TrainConfig:
     }
     if refused := [key for key in changed if affects(key) != "nothing" or key in ("experiment", "budget")]:
         raise RstError(f"resume= finishes a run by its stored settings, so leave {refused[0]} unset.")
-    if (code := _code_named_by(stored)) and not given.trust:
+    if (code := code_named_by(stored)) and not given.trust:
         raise RstError(f"Resuming {folder} runs the code that it names: {code}. Add trust=true if you trust the run.")
     return validate(
         TrainConfig, unflatten(stored | changed | {"run_dir": folder, "runs_root": folder.absolute().parent})
@@ -58,7 +58,7 @@ def stored_run(folder: Path) -> StoredSettings:
     return record
 
 
-def _code_named_by(config: dict[str, Any]) -> str:
+def code_named_by(config: dict[str, Any]) -> str:
     """Its import paths, and the arguments that could make a library open a file or fetch one."""
     named = []
     for key, value in config.items():
