@@ -23,7 +23,6 @@ from benchmarks.trainers import EPSILON, config_for, random_images
 from benchmarks.training import Work, contender, forward_flops, speed_row, step_passes, timing_row
 from rst._runtime.hardware import describe_hardware, pick_device, pick_precision, versions
 from rst._runtime.storage import write_json
-from rst.config._evaluation import WHEN_UNSET
 from rst.errors import RstError
 
 _ROOT = Path(__file__).resolve().parents[1]
@@ -163,8 +162,8 @@ def projections(parts: dict[str, Row]) -> list[str]:
         hours = paper.schedule.epochs * epoch / 3600
         lines.append(f"The paper's run, experiment=rst_trades: {hours:.1f} hours, at {epoch:.0f} s an epoch{gain}.")
         if rate := parts.get("evaluation", {}).get("passes/s"):
-            passes = 10_000 * WHEN_UNSET["restarts"] * (2 * WHEN_UNSET["steps"] + 1)
-            lines.append(f"Its PGD on 10,000 images: at most {passes / rate / 60:.0f} minutes.")
+            passes = 10_000 * paper.evaluation.restarts * (2 * paper.evaluation.steps + 1)
+            lines.append(f"Its evaluation on 10,000 images: at most {passes / rate / 60:.0f} minutes.")
     if fast:
         schedule = config_for("experiment=rst_fast").schedule
         examples = schedule.epochs * int(schedule.epoch_size)

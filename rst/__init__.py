@@ -4,19 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rst._python import RunResult, run
     from rst.errors import RstError
-    from rst.models import load_model, save_model
+    from rst.models import export_model, load_model, save_model
     from rst.pipeline.prediction import predict_images
 
 __version__ = "0.4.0"
 
 _HOMES = {
     "RstError": "rst.errors",
+    "RunResult": "rst._python",
+    "export_model": "rst.models",
     "load_model": "rst.models",
     "predict_images": "rst.pipeline.prediction",
+    "run": "rst._python",
     "save_model": "rst.models",
 }
-__all__ = ["RstError", "load_model", "predict_images", "save_model"]
+__all__ = ["RstError", "RunResult", "export_model", "load_model", "predict_images", "run", "save_model"]
 
 
 def __getattr__(name: str) -> Any:

@@ -16,6 +16,8 @@ from hydra.types import RunMode
 
 from rst._cli import run
 from rst._cli.launch import run_on_ranks
+from rst._runtime.storage import cache_folder
+from rst.config import Evaluation
 from rst.config._evaluate import EvaluateConfig
 from rst.config._threat_text import threat_text
 from rst.errors import RstError
@@ -36,9 +38,25 @@ def job(values: dict[str, Any]) -> str:
     first, _ = jobs[0]
 
     def work(world: "World") -> str:
+        if first.export and first.evaluation == Evaluation() and not _names_more_than_a_model(values):
+            return world.on_main(lambda: _export(first, world))
         return _evaluate_each(jobs, world) if matches else _evaluate(*jobs[0], world)
 
     return run_on_ranks(first.trainer, work, spread_over_gpus=first.spread_over_gpus)
+
+
+def _names_more_than_a_model(values: dict[str, Any]) -> bool:
+    return any(each is not None for each in (*values["data"].values(), *values["threat"].values(), values["run_dir"]))
+
+
+def _export(config: EvaluateConfig, world: "World") -> str:
+    from rst.pipeline.checkpoint_export import export_alone
+    from rst.pipeline.checkpoint_model import open_checkpoint
+
+    assert config.export is not None
+    checkpoint = open_checkpoint(config, cache_folder(config.cache_dir))
+    world.say(line := "\n".join([*checkpoint.notices, export_alone(checkpoint, config.export, config.trust)]))
+    return line
 
 
 def _evaluate(config: EvaluateConfig, stored: StoredRun | None, world: "World") -> str:

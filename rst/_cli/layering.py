@@ -121,6 +121,6 @@ def _read(group: str, option: str) -> list[_File]:
             content: Any = OmegaConf.to_container(OmegaConf.create(text))
             bases = [each for each in content.pop("defaults", ()) if isinstance(each, str) and each != "_self_"]
             values = flatten(content, "" if "@package _global_" in text else f"{group}.")
-            own = _File(group, values, is_users=source.provider == "command-line")
+            own = _File(group, values, is_users="command-line" in source.provider)
             return [*(each for base in bases for each in _read(group, base)), own]
     return []

@@ -14,7 +14,10 @@ import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -22,7 +25,7 @@ from rst._cli import sweeps
 from rst._cli.arguments import for_hydra
 from rst._cli.commands import COMMANDS, CONF_DIR, Command
 from rst._cli.help import describe_options, help_text
-from rst._cli.layering import with_typed_last
+from rst._cli.layering import user_set_keys, with_typed_last
 from rst._cli.resolvers import register_resolvers
 from rst._cli.sweeps import JobResult, PlannedJob
 from rst._cli.user_files import CONFIG_DIR_FLAGS, with_tidy_config_dir
@@ -49,7 +52,35 @@ def compose(config_name: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
     Returns:
         The config as nested plain values, not yet checked against its schema.
     """
-    return _plain(_compose(COMMANDS[config_name], overrides))
+    with _own_hydra():
+        return _plain(_compose(COMMANDS[config_name], overrides))
+
+
+def compose_training(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """The config of `rst.train` with these words, and the keys that they set. Any mistake is an `RstError`."""
+    words = with_tidy_config_dir(list(words), CONF_DIR)
+    folders = [word for flag, folder in pairwise(words) if flag in CONFIG_DIR_FLAGS for word in (flag, folder)]
+    overrides = [word for word in words if word not in folders]
+    if any(word in _SWEEP_FLAGS or word.startswith(("sweep=", "launcher=")) for word in overrides):
+        raise RstError("A call makes one run. For a sweep, use a loop or python -m rst.train -m.")
+    try:
+        with _own_hydra():
+            return _plain(_compose(COMMANDS["train"], overrides + _search_path(words))), user_set_keys()
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise RstError(_explain(error, COMMANDS["train"])) from None
+
+
+@contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Hydra keeps its state in singletons, and the caller may be a Hydra application itself."""
+    kinds, instances = (GlobalHydra, HydraConfig, JobRuntime, VersionBase), Singleton._instances
+    callers = {kind: instances.pop(kind) for kind in kinds if kind in instances}
+    try:
+        yield
+    finally:
+        for kind in kinds:
+            instances.pop(kind, None)
+        instances.update(callers)
 
 
 def run(

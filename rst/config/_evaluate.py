@@ -24,7 +24,7 @@ class Devices(Trainer):
 class EvaluateConfig(Job):
     checkpoint: UserPath = key(..., "a run's folder, a checkpoint file, or a pattern such as 'runs/*'")
     trust: bool = key(False, "let the checkpoint name the code that builds its network", affects="nothing")
-    export: UserPath | None = key(None, "also write the model as .onnx, .pt2 or .safetensors", affects="nothing")
+    export: UserPath | None = key(None, "write the model as .onnx, .pt2 or .safetensors", affects="nothing")
     seed: Seed = key(0, "the same setting as evaluation.seed")
     model: ForeignModel = key(ForeignModel(), "what another code base's checkpoint does not say")
     data: Data = key(Data(), "the test images; by default the run's own, else CIFAR-10")

@@ -9,12 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from rst._runtime.storage import atomic_path, spreadsheet_text, write_bytes
+from rst._runtime.hardware import versions
+from rst._runtime.storage import atomic_path, refuse_foreign_folder, spreadsheet_text, write_bytes, write_json
+from rst.config._identity import STAGE_VERSIONS
 from rst.data.image_set import ImageSet
+from rst.errors import RstError
 from rst.evaluation.figures import draw_confusion, draw_worst_errors
 from rst.evaluation.result import Evaluation
+from rst.evaluation.suite import Suite
 
-OUTCOMES, ADVERSARIAL = "outcomes.csv", "adversarial.npz"
+OUTCOMES, ADVERSARIAL, _REPORT = "outcomes.csv", "adversarial.npz", "report.json"
 FIGURES = CURVE, BROKEN, CONFUSION, WORST = "curve.png", "broken_examples.png", "confusion.png", "worst_errors.png"
 PICTURES = (BROKEN, WORST)
 """The figures that show test images and their files' names."""
@@ -39,6 +43,26 @@ def write_outputs(folder: Path, evaluation: Evaluation, test: ImageSet) -> None:
             warnings.filterwarnings("ignore", "Glyph .* missing from")
             figure.savefig(content, format="png", dpi=130, pil_kwargs={"compress_level": 1})
         write_bytes(folder / name, content.getbuffer())
+
+
+def require_folder_of_an_evaluation(folder: Path) -> None:
+    """Refuse a command's folder, and one in which files of the user's would be replaced."""
+    if (folder / "settings.json").exists():
+        raise RstError(f"{folder} holds another run's results, which would be replaced. Choose another folder.")
+    if not any(folder.glob("evaluation-*.npz")):
+        refuse_foreign_folder(folder, (_REPORT, OUTCOMES, ADVERSARIAL, *FIGURES), marks=[_REPORT])
+
+
+def write_report(folder: Path, evaluation: Evaluation, test: ImageSet, suite: Suite, weights_digest: str) -> None:
+    """The report of a model in memory. Tables call the model by the folder's name."""
+    settings = {"data.name": "custom", "data.digest": test.digest, "evaluation.suite": suite.name, "seed": suite.seed}
+    about = {
+        "test_digest": test.digest,
+        "checkpoint": {"path": str(folder.resolve()), "digest": weights_digest},
+        "settings": settings | {"version.evaluation": STAGE_VERSIONS["version.evaluation"]},
+        "versions": versions(),
+    }
+    write_json(folder / _REPORT, {"format": 1, "kind": "evaluate", **evaluation.as_report(), **about})
 
 
 def _outcomes(evaluation: Evaluation) -> str:

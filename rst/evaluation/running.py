@@ -16,7 +16,7 @@ from rst.data.image_set import ImageSet
 from rst.errors import RstError
 from rst.evaluation.evaluator import Trial
 from rst.evaluation.leaks import scored_rows
-from rst.evaluation.outputs import write_outputs
+from rst.evaluation.outputs import require_folder_of_an_evaluation, write_outputs, write_report
 from rst.evaluation.plausibility import implausible_result_warnings
 from rst.evaluation.result import Evaluation
 from rst.evaluation.subject import prepared
@@ -49,7 +49,8 @@ def evaluate(
         suite: The attacks, and how many images they get. By default the fast suite, on all images.
         world: The device, and the processes that share the work. Every rank makes this call and gets the same result.
             By default one process uses the best device.
-        folder: Where to write each image's outcome and the figures. With it, an interrupted evaluation resumes.
+        folder: Where to write each image's outcome, the figures, and a report that `rst.report` reads. With it, an
+            interrupted evaluation resumes.
         allow_leak: Score the model on the images that it has learnt from too. The result's `leaks` then says so.
 
     Returns:
@@ -65,8 +66,27 @@ def evaluate(
         >>> result.robust.shape, result.robust_accuracy <= result.standard_accuracy
         ((8,), True)
     """
-    world = world or World(pick_device())
-    path, suite = None if folder is None else Path(folder), suite.resolved(threat)
+    world, path = world or World(pick_device()), None if folder is None else Path(folder)
+    if path is not None:
+        world.on_main(partial(require_folder_of_an_evaluation, path))
+    evaluation = measure(model, test, threat, suite, world=world, folder=path, allow_leak=allow_leak)
+    if path is not None:
+        world.on_main(partial(write_report, path, evaluation, test, suite.resolved(threat), weights_digest(model)))
+    return evaluation
+
+
+def measure(
+    model: nn.Module,
+    test: ImageSet,
+    threat: Threat,
+    suite: Suite,
+    *,
+    world: World,
+    folder: Path | None = None,
+    allow_leak: bool = False,
+) -> Evaluation:
+    """`evaluate` without report.json, for the commands, which add what they know and write it last."""
+    suite = suite.resolved(threat)
     evaluator = suite.evaluator()
     with prepared(model, test, world, suite.batch_size, suite.seed) as subject:
         first_logits = subject.network(subject.examples(np.arange(min(len(test), 2))).images).float().cpu().numpy()
@@ -77,7 +97,9 @@ def evaluate(
         check_suite(suite, threat, outputs, test.image_shape)
         learnt = None if evaluator.brings_images else getattr(model, "learnt_images", None)
         scored = scored_rows(test, learnt, allow_leak=allow_leak)
-        trial = Trial(subject, threat, suite, scored.rows, first_logits, path, weights_digest(model) if path else "")
+        trial = Trial(
+            subject, threat, suite, scored.rows, first_logits, folder, weights_digest(model) if folder else ""
+        )
         evaluation = evaluator.run(trial)
     evaluation = replace(
         evaluation,
@@ -86,6 +108,6 @@ def evaluate(
         left_out=len(test) - len(scored.rows),
         leaks=scored.leaks,
     )
-    if path is not None:
-        world.on_main(partial(write_outputs, path, evaluation, test))
+    if folder is not None:
+        world.on_main(partial(write_outputs, folder, evaluation, test))
     return evaluation

@@ -49,6 +49,12 @@ class Checkpoint(NamedTuple):
     trial_logits: list[float] | None
     """What the user's network gave for two fixed images when it was saved."""
 
+    @classmethod
+    def of_network(cls, network: nn.Module) -> "Checkpoint":
+        """For a network in memory. One from `load_model` brings what its file records."""
+        description, extra = (vars(network).get(name, {}) for name in ("description", "feeding"))
+        return cls(network, Path(type(network).__name__), description, extra, [], True, None, {}, None, None)
+
     @property
     def feeding(self) -> Feeding:
         """The part of `extra` that says how the model is fed."""
@@ -112,6 +118,7 @@ def load_model(
     checkpoint.require_unedited()
     for info in checkpoint.notices:
         print(info.replace(" model.", " "), file=sys.stderr)
+    vars(checkpoint.model)["feeding"] = checkpoint.feeding.as_extra()
     return checkpoint.model
 
 

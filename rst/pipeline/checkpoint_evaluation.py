@@ -19,9 +19,10 @@ from rst.config._schema import flat_values, flatten
 from rst.data.image_set import ImageSet, describe_shape
 from rst.data.read_log import ReadLog
 from rst.errors import RstError
-from rst.evaluation import Suite, check_suite, evaluate, suite_from_config, threat_from_config
+from rst.evaluation import Suite, check_suite, suite_from_config, threat_from_config
 from rst.evaluation.leaks import scored_rows
 from rst.evaluation.outputs import FIGURES, PICTURES
+from rst.evaluation.running import measure
 from rst.models.architectures import network_label
 from rst.models.checking import check_classes
 from rst.models.loading import Checkpoint
@@ -73,7 +74,7 @@ def evaluate_checkpoint(config: EvaluateConfig, run: StoredRun | None, world: Wo
 
     def make() -> dict[str, Any]:
         options: dict[str, Any] = {"world": world, "folder": folder, "allow_leak": config.allow_leak}
-        evaluation = evaluate(checkpoint.model, test, threat, suite, **options)
+        evaluation = measure(checkpoint.model, test, threat, suite, **options)
         world.on_main(log.check_unchanged)
         measured, notes = evaluation.as_report(), list(evaluation.notes)
         not_as_published: list[str] = []

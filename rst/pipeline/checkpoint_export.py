@@ -1,4 +1,4 @@
-"""What `export=` of `rst.evaluate` writes. Each function returns a line for the terminal."""
+"""Exporting a checkpoint. Each function returns a line for the terminal."""
 
 from pathlib import Path
 
@@ -12,6 +12,8 @@ from rst.evaluation.subject import as_input
 from rst.models.exporting import export_model
 from rst.models.loading import Checkpoint, load_checkpoint
 from rst.models.saving import save_model
+
+_CHECKED_IMAGES = 5
 
 
 def export_weights(checkpoint: Checkpoint, target: Path, trust: bool) -> str:
@@ -27,12 +29,22 @@ def export_weights(checkpoint: Checkpoint, target: Path, trust: bool) -> str:
     return f"The weights are in {target}"
 
 
+def export_alone(checkpoint: Checkpoint, target: Path, trust: bool) -> str:
+    """Write any of the three formats without reading data. A program is checked on noise of the recorded shape."""
+    if target.suffix == ".safetensors":
+        return export_weights(checkpoint, target, trust)
+    if (reading := checkpoint.feeding.reading()) is None:
+        raise RstError(f"{checkpoint.file} does not record the size of its images. Name some with data.path.")
+    noise = np.random.default_rng(0).integers(256, size=(_CHECKED_IMAGES, *reading.image_shape), dtype=np.uint8)
+    return export_program(checkpoint, target, ImageSet(noise), reading)
+
+
 def export_program(checkpoint: Checkpoint, target: Path, test: ImageSet, preprocessing: Preprocessing) -> str:
     """Write the network as ONNX or for `torch.export`, for images like `test`."""
     difference = export_model(
         checkpoint.model,
         target,
-        as_input(test.take(np.arange(min(len(test), 5))), torch.device("cpu")),
+        as_input(test.take(np.arange(min(len(test), _CHECKED_IMAGES))), torch.device("cpu")),
         class_names=checkpoint.feeding.class_names or test.class_names,
         preprocessing=preprocessing.describe(),
         **{key: checkpoint.extra.get(key) for key in ("threat", "sigma", "outside_data")},

@@ -9,8 +9,9 @@ from torch import nn
 
 from rst.attacks import Linf
 from rst.data.splits import random_sample
-from rst.evaluation import Suite, evaluate
+from rst.evaluation import Suite
 from rst.evaluation.result import accuracy_by_class
+from rst.evaluation.running import measure
 from rst.models import load_model
 from rst.models.architectures import network_label
 from rst.pipeline.leaderboard import write_model_info
@@ -29,9 +30,9 @@ def evaluate_run(
 ) -> dict[str, Any]:
     """The report's results. With model `selection`, the last epoch is evaluated beside the best one."""
     test, world = run.inputs.dataset.test, run.world
-    student: Any = load_model(run.folder / MODEL_FILE, trust=True)
+    student: Any = load_model(run.folder / MODEL_FILE, trust=run.trusts_own_files)
     student.learnt_images = run.exposure.student
-    evaluation = evaluate(
+    evaluation = measure(
         student, test, spec.threat, spec.suite, world=world, folder=run.folder, allow_leak=spec.allow_leak
     )
     results = evaluation.as_report() | {
@@ -46,7 +47,7 @@ def evaluate_run(
     run.warn("evaluation", *results["warnings"])
     if selection:
         world.say("Evaluating the last epoch's model.")
-        last = _accuracies(spec, load_model(run.folder / LAST_FILE, trust=True), "last", run)
+        last = _accuracies(spec, load_model(run.folder / LAST_FILE, trust=run.trusts_own_files), "last", run)
         selection = selection | {"chosen": "best", "best": {key: results[key] for key in last}, "last": last}
     return results | _teacher_results(spec, teacher, results, run) | {"selection": selection}
 
@@ -86,7 +87,7 @@ def _accuracies(spec: Scoring, network: nn.Module, name: str, run: Run) -> dict[
     """Of a model besides the student, on the student's test images and without the diagnostics."""
     vars(network)["learnt_images"] = run.exposure.student
     suite, folder = replace(spec.suite, diagnostic_examples=0, save_images=False), run.folder / f"evaluation-{name}"
-    evaluation = evaluate(
+    evaluation = measure(
         network, run.inputs.dataset.test, spec.threat, suite, world=run.world, folder=folder, allow_leak=spec.allow_leak
     )
     results = evaluation.as_report()

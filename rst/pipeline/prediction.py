@@ -6,26 +6,29 @@ import math
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
-from itertools import count, filterfalse
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count, filterfalse, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import nn
 
 from rst._fast.forward import Forward, eval_forward
 from rst._runtime.hardware import exhausted_memory, pick_device
-from rst._runtime.storage import atomic_path, default_cache_dir, spreadsheet_text
+from rst._runtime.networks import copy_network, set_training
+from rst._runtime.storage import atomic_path, cache_folder, spreadsheet_text
 from rst._runtime.world import World
 from rst.config._predict import PredictConfig
 from rst.config._schema import validate
 from rst.data.image_files import find_image_files
+from rst.data.in_memory import pixel_batches
 from rst.data.preprocessing import Preprocessing
 from rst.data.read_log import ReadLog
 from rst.errors import RstError
 from rst.evaluation.result import shortened
-from rst.evaluation.subject import NO_CLASS, as_input, classify, default_batch_size, in_float32
+from rst.evaluation.subject import NO_CLASS, as_input, default_batch_size, in_float32
 from rst.models.loading import Checkpoint
 from rst.models.logits import to_logits
 from rst.pipeline.checkpoint_model import check_input, open_checkpoint
@@ -33,6 +36,7 @@ from rst.pipeline.evaluate_inputs import find_run
 
 COLUMNS = ("file", "class", "confidence")
 _CLASSES_IN_SUMMARY = 10
+Say = Callable[[str], None]
 
 
 class Prediction(NamedTuple):
@@ -46,27 +50,32 @@ class Prediction(NamedTuple):
 
 
 def predict_images(
-    checkpoint: str | os.PathLike[str],
-    images: str | os.PathLike[str],
+    checkpoint: str | os.PathLike[str] | nn.Module,
+    images: Any,
     *,
+    class_names: Sequence[str] | None = None,
     skip_unreadable: bool = False,
     trust: bool = False,
     **settings: Any,
 ) -> Iterator[Prediction]:
-    """Classify image files, prepared as the model's training prepared its test images.
+    """Classify images, prepared as the model's training prepared its test images.
 
-    The files are decoded a batch at a time as you iterate, so their number is not limited by memory.
+    They are decoded a batch at a time as you iterate, so their number is not limited by memory.
 
     Args:
-        checkpoint: A run's folder or a checkpoint file.
-        images: An image file, a folder with images at any depth, or a pattern such as "new/*.jpg".
+        checkpoint: A run's folder, a checkpoint file, or any network for images (N, C, H, W) in [0, 1]. One that does
+            not come from `load_model` needs the size of its images, as `data={"image_size": 224}`.
+        images: An image file, a folder with images at any depth, or a pattern such as "new/*.jpg". Or an array or
+            tensor of images, or a list of arrays, PIL images or files.
+        class_names: In the order of the logits, for a model that does not record them.
         skip_unreadable: Leave broken files out, and name them at the end. Otherwise they raise an `RstError`.
         trust: Let the checkpoint name the code that builds its network.
-        **settings: Other keys of `python -m rst.predict`, such as `batch_size=16` or `data={"image_size": 224}`.
+        **settings: Other keys of `python -m rst.predict`, such as `batch_size=16`.
 
     Returns:
-        A named tuple for each file, in the order of their paths: `file` (from `images` on), `label` (the class's
-        number, or -1 if the logits hold NaN), `class_name`, and `confidence` (the class's softmax probability).
+        A named tuple for each image, with files in the order of their paths: `file` (from `images` on, or else the
+        image's position), `label` (the class's number, or -1 if the logits hold NaN), `class_name`, and `confidence`
+        (the class's softmax probability).
 
     Example:
         >>> import rst
@@ -79,16 +88,29 @@ def predict_images(
         [Prediction(file='photo.jpg', label=..., class_name='...', confidence=...)]
     """
     data = {"skip_unreadable": skip_unreadable} | settings.pop("data", {})
-    paths = {"checkpoint": os.fspath(checkpoint), "images": os.fspath(images)}
-    config = validate(PredictConfig, {**paths, "trust": trust, "data": data, **settings})
-    world = World(pick_device(config.trainer.accelerator))
-    return _prepare(config, world, lambda line: print(line, file=sys.stderr))
+    path = type(checkpoint).__name__ if isinstance(checkpoint, nn.Module) else os.fspath(checkpoint)
+    config = validate(PredictConfig, {"checkpoint": path, "images": ".", "trust": trust, "data": data, **settings})
+    if isinstance(checkpoint, nn.Module):
+        loaded = Checkpoint.of_network(checkpoint)
+    else:
+        loaded = open_checkpoint(config, cache_folder(config.cache_dir))
+    if class_names is not None:
+        loaded = loaded._replace(extra=loaded.extra | {"class_names": list(class_names)})
+    return _predictions(loaded, images, config, World(pick_device(config.trainer.accelerator)), _to_stderr)
+
+
+def class_probabilities(checkpoint: Checkpoint, images: Any) -> np.ndarray:
+    """(N, K), for `images` as `predict_images` takes them."""
+    config = PredictConfig(checkpoint=checkpoint.file, images=Path())
+    batches = _probabilities(checkpoint, images, config, World(pick_device()), _to_stderr)
+    return np.concatenate([probabilities for _, probabilities in batches])
 
 
 def write_predictions(config: PredictConfig, world: World) -> str:
     """Write the table `config.out`, which appears only once it is whole. Returns a line that says so."""
     _check_replaceable(config.out)
-    predictions, counts = _prepare(config, world, world.say), Counter[str]()
+    checkpoint = open_checkpoint(config, cache_folder(config.cache_dir))
+    predictions, counts = _predictions(checkpoint, config.images, config, world, world.say), Counter[str]()
     with atomic_path(config.out) as temporary:
         with temporary.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
@@ -109,51 +131,74 @@ def write_predictions(config: PredictConfig, world: World) -> str:
     return line
 
 
-def _prepare(config: PredictConfig, world: World, say: Callable[[str], None]) -> Iterator[Prediction]:
+def _predictions(
+    checkpoint: Checkpoint, images: Any, config: PredictConfig, world: World, say: Say
+) -> Iterator[Prediction]:
     """Raise now what is wrong with the settings, and return an iterator that does the work."""
-    files = find_image_files(config.images)
-    checkpoint = open_checkpoint(config, config.cache_dir or default_cache_dir())
-    reading, names = _reading(checkpoint, config), checkpoint.feeding.class_names
-    _, warnings = check_input(checkpoint, reading.image_shape, find_run(config.checkpoint))
-    numbered = [] if names else [f"{checkpoint.file} holds no class names, so classes go by their numbers."]
-    for line in [*checkpoint.notices, *numbered, *(f"Warning: {warning}" for warning in warnings)]:
+    batches, names = _probabilities(checkpoint, images, config, world, say), checkpoint.feeding.class_names
+    if not names:
+        say(f"{checkpoint.file} holds no class names, so classes go by their numbers.")
+
+    def prediction(file: str, probabilities: np.ndarray) -> Prediction:
+        if np.isnan(probabilities).any():
+            return Prediction(file, NO_CLASS, "", math.nan)
+        label = int(probabilities.argmax())
+        return Prediction(file, label, str(names[label] if names else label), float(probabilities[label]))
+
+    return (prediction(*each) for batch in batches for each in zip(*batch, strict=True))
+
+
+def _probabilities(
+    checkpoint: Checkpoint, images: Any, config: PredictConfig, world: World, say: Say
+) -> Iterator[tuple[list[str], np.ndarray]]:
+    """Batches of the images' names and their probabilities (n, K)."""
+    files = find_image_files(Path(images).expanduser()) if isinstance(images, str | os.PathLike) else None
+    reading = _reading(checkpoint, config)
+    _, warnings = check_input(checkpoint, reading.image_shape, find_run(checkpoint.file))
+    for line in [*checkpoint.notices, *(f"Warning: {warning}" for warning in warnings)]:
         say(line)
 
-    model = checkpoint.model.to(world.device, torch.float32)
+    # A copy, since the caller may still hold the network.
+    model = set_training(copy_network(checkpoint.model), False).to(world.device, torch.float32)
     batch_size = config.batch_size or default_batch_size(model, reading.image_shape, world.device)
     with in_float32(world.device):
         forward = eval_forward(model)
 
-    def predictions() -> Iterator[Prediction]:
-        log, done, undefined = ReadLog(), 0, 0
-        with world.progress("Predicting", len(files)) as bar:
-            for paths, pixels in files.batches(reading, log, batch_size, skip_unreadable=config.data.skip_unreadable):
-                labels, confidences = _classify(forward, pixels, world.device)
-                for path, label, confidence in zip(paths, labels, confidences, strict=True):
-                    name = "" if label == NO_CLASS else str(names[label] if names else label)
-                    yield Prediction(path, label, name, confidence)
-                done, undefined = done + len(paths), undefined + labels.count(NO_CLASS)
-                bar.update(len(paths))
+    def batches() -> Iterator[tuple[list[str], np.ndarray]]:
+        log, positions, done, undefined = ReadLog(), map(str, count()), 0, 0
+        if files is None:
+            named = ((list(islice(positions, len(each))), each) for each in pixel_batches(images, reading, batch_size))
+        else:
+            named = files.batches(reading, log, batch_size, skip_unreadable=config.data.skip_unreadable)
+        with world.progress("Predicting", len(files or ())) as bar:
+            for names, pixels in named:
+                yield names, (probabilities := _softmax(forward, pixels, world.device))
+                done, undefined = done + len(names), undefined + np.isnan(probabilities).any(1).sum()
+                bar.update(len(names))
         if undefined:
             log.warn(f"The logits hold NaN for {undefined:,} image(s), which have no class.")
         for warning in log.warnings:
             say(f"Warning: {warning}")
         if not done:
-            raise RstError(f"None of the image files in {config.images} is readable.")
+            raise RstError(f"None of the image files in {images} is readable." if files else "There are no images.")
 
-    return predictions()
+    return batches()
 
 
-def _classify(forward: Forward, pixels: np.ndarray, device: torch.device) -> tuple[list[int], list[float]]:
+@torch.no_grad()
+def _softmax(forward: Forward, pixels: np.ndarray, device: torch.device) -> np.ndarray:
     try:
         # Entered for each batch, or it would stay in force while the caller's loop runs.
         with in_float32(device):
-            labels, confidences = classify(to_logits(forward(as_input(pixels, device))))
+            return to_logits(forward(as_input(pixels, device))).float().softmax(1).cpu().numpy()
     except RuntimeError as error:
         if memory := exhausted_memory(error):
             raise RstError(f"{memory} ran out of memory. Set batch_size below {len(pixels)}.") from error
         raise
-    return labels.tolist(), confidences.tolist()
+
+
+def _to_stderr(line: str) -> None:
+    print(line, file=sys.stderr)
 
 
 def _reading(checkpoint: Checkpoint, config: PredictConfig) -> Preprocessing:

@@ -12,6 +12,7 @@ from rst._runtime.hardware import describe_hardware, pick_device, versions
 from rst._runtime.storage import is_read_only, write_json
 from rst._runtime.world import World
 from rst.config import TrainConfig
+from rst.config._files import CONF_DIR
 from rst.errors import RstError
 from rst.models.architectures import network_label
 from rst.pipeline.build import Learner, build
@@ -77,6 +78,7 @@ def run_experiment(config: TrainConfig, world: World | None = None) -> tuple[Pat
         The run's folder, and the content of its report.json.
     """
     config = resumed_config(config) if config.resume else config
+    _require_composed(config)
     return run_command(
         config, world or World(pick_device(config.trainer.accelerator, config.trainer.device_indices[0]))
     )
@@ -119,6 +121,15 @@ def run_command(
         return _finished_before(run.folder, report, world)
     world.say(describe_result(report, run.folder))
     return run.folder, report
+
+
+def _require_composed(config: TrainConfig) -> None:
+    """A composed config sets every key. On any other, a recipe's name would label settings that are not its own."""
+    if config.resume or config.model_fields_set == set(TrainConfig.model_fields):
+        return
+    for group, name in (("experiment", config.experiment), ("budget", config.budget)):
+        if name != "paper" and (CONF_DIR / group / f"{name}.yaml").exists():
+            raise RstError(f"{group}={name} names a recipe, whose settings this config does not have. Use rst.run.")
 
 
 def _finished_before(folder: Path, report: Report, world: World) -> tuple[Path, Report]:
@@ -199,8 +210,7 @@ def _timed(run: Run, stage: str) -> Iterator[None]:
 def _tidy_up(run: Run, keep_checkpoint: bool) -> None:
     """Restore a finished run's lost model files, and drop its checkpoint if that is not wanted."""
     folder = run.folder
-    # The user's own command has named the network that the checkpoint names.
-    for line in restore_models(folder, trust=True, learnt=run.exposure.student):
+    for line in restore_models(folder, run.trusts_own_files, learnt=run.exposure.student):
         run.world.say(line)
     if lost := lost_models(folder):
         run.world.say(

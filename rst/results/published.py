@@ -19,7 +19,7 @@ PAPER_LABELS = 50_000
 # The keys in which a run may differ from a row's. The numbers of images are checked in place of the digests.
 _FREE = ("trainer.precision", "trainer.processes", "data.digest", "pool.digest", "version.", "threat.")
 # What the paper had where rst works a value out, and which a user may also have typed.
-_WORKED_OUT = {"attack.step_size": 0.007, "objective.lambda_natural": 0.9, "pool.labels": "none"}
+_WORKED_OUT = {"attack.step_size": 0.007, "objective.lambda_natural": 0.9}
 _PGD = {"steps": 40, "restarts": 5, "step_size": 0.01}
 
 

@@ -30,7 +30,7 @@ recipes:
     teacher.schedule.batch_size: 128
     teacher.schedule.learning_rate: 0.1
   - &rst {<<: [*pgd_at, *taught]}
-  - &consistency {<<: [*trades, *pool], pool.role: unlabelled, objective.lambda_natural: 0}
+  - &consistency {<<: [*trades, *pool], pool.role: unlabelled, pool.labels: none, objective.lambda_natural: 0}
   - &rst_trades {<<: [*trades, *pool], pool.role: pseudo_labelled, pool.labels: shipped, objective.lambda_natural: 0.5}
 
 # By the name of its ready-made sweep. A row has its name, its standard and its robust accuracy in % with the digits that

@@ -93,12 +93,9 @@ class Study:
     parts: list[PanelReport]
     image_tests: list[dict[str, Any]]
     """Of each model against the one that `baseline=` names, if that is a path."""
+    image_table: ResultTable | None
     notes: list[str]
     """What is missing, unfinished or left out."""
-
-    @property
-    def image_table(self) -> ResultTable | None:
-        return image_table(self.image_tests) if self.image_tests else None
 
     @property
     def charts(self) -> list[Chart]:
@@ -167,12 +164,12 @@ def read_study(
     _check_x(x, runs, panels)
 
     model = None if baseline is None else model_at(baseline, models)
-    marked = f"{baseline} (leak)" if model and any(run.report.leaks for run in model.runs) else str(baseline)
-    tests = [{"baseline": marked, **test} for test in by_image(panels, model, notes)] if model else []
+    tests = by_image(panels, model, notes) if model else []
     trainings = [each.training for each in models if each.training]
     conditions = Conditions("baseline", baseline, trainings) if baseline is not None and not model else None
     parts = [PanelReport(panel, notes, x, conditions, paper) for panel in panels]
-    study = Study(root.resolve().name, runs, parts, tests, notes)
+    marked = f"{baseline} (leak)" if model and any(run.report.leaks for run in model.runs) else str(baseline)
+    study = Study(root.resolve().name, runs, parts, tests, image_table(marked, tests) if tests else None, notes)
     notes[:] = dict.fromkeys(notes + _not_drawn(study, x, paper=paper))
     return study
 

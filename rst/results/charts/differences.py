@@ -92,8 +92,8 @@ def _chart(panel: Panel, name: str, pairs: pd.DataFrame, left_out: list[str], *,
     is_one_baseline = len({panel.spellings[theirs] for theirs in points.baseline}) == 1
 
     def variant(group: Group, theirs: Group) -> str:
-        against = f" against {with_variant(theirs, variants[theirs])}"
-        return (variants[group] + against).strip() if group in has_several or theirs.leaks else variants[group]
+        against = f" against {with_variant(theirs, variants[theirs])}" if group in has_several else ""
+        return (variants[group] + against).strip()
 
     points = points.assign(
         x=[theirs.labelled for theirs in points.baseline],

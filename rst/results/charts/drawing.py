@@ -60,7 +60,7 @@ def draw(chart: Chart) -> Figure:
     all_axes = figure.subplots(plots.ngroups, sharex=True, squeeze=False)[:, 0]
     for axes, (y_label, points) in zip(all_axes, plots, strict=True):
         axes.set_ylabel(_wrapped(str(y_label), int(each * 16), lines=3))
-        axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(7 if plots.ngroups == 1 else 5, steps=[1, 2, 5, 10]))
         if chart.role == "difference":
             axes.axhline(0, color="black", linewidth=0.6)
         for (legend, form, _), line in points.groupby(["legend", "form", "line"], sort=False):

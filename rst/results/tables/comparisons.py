@@ -61,9 +61,8 @@ def _cell(line: list[Any], column: object) -> str:
     return ABSENT
 
 
-def image_table(tests: list[dict[str, Any]]) -> ResultTable:
-    """The rows of `pairs.by_image`, each with the name of the `baseline`."""
-    baseline = tests[0]["baseline"]
+def image_table(baseline: str, tests: list[dict[str, Any]]) -> ResultTable:
+    """The rows of `pairs.by_image`."""
     cells = {
         "Model": [test["model"] for test in tests],
         "Measure": [test["measure"] for test in tests],

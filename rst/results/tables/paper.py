@@ -89,8 +89,6 @@ def findings_table(panel: Panel, means: pd.DataFrame) -> ResultTable:
     ours = difference_table(panel, "The paper's findings", means)
     pairs = list(dict.fromkeys(zip(means.group, means.baseline, strict=True)))
     cells = dict(ours.cells)
-    if means.published.isna().all():
-        return ours
     for kind in ("standard", "robust"):
         published = {(each.group, each.baseline): each.published for each in means[means.kind == kind].itertuples()}
         is_pgd = kind == "robust" and panel.threats[0].kind != "spatial"
