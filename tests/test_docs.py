@@ -27,7 +27,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 HELPS = [
     ROOT / "rst" / name
-    for name in ("train.py", "evaluate.py", "predict.py", "report.py", "cache.py", "linear/__main__.py")
+    for name in ("train.py", "evaluate.py", "predict.py", "suggest.py", "report.py", "cache.py", "linear/__main__.py")
 ]
 EXTENDING = ROOT / "docs/extending.md"
 
@@ -44,7 +44,7 @@ def commands(page):
     text = text.replace("\\\n", " ")
     for name, value in re.findall(r'^(\w+)="(.*)"', text, re.M):
         text = text.replace(f"${name}", value)
-    lines = re.findall(r"\brst\.(train|evaluate|predict|report|linear|cache)\b(?!:)(.*)", text)
+    lines = re.findall(r"\brst\.(train|evaluate|predict|suggest|report|linear|cache)\b(?!:)(.*)", text)
     return [(name, shlex.split(words, comments=True)) for name, words in lines]
 
 

@@ -4,6 +4,7 @@ defaults:
   - override /data: custom
   - override /pool: files
   - override /model: timm
+  - override /teacher: auto
   - override /threat: linf_small
   - override /attack: nfgsm_finetune
   - override /evaluation: fast

@@ -1,4 +1,4 @@
-"""The four commands: where their configs are, and which schema each follows."""
+"""The commands: where their configs are, and which schema each follows."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +15,7 @@ from rst.config._linear import LinearConfig
 from rst.config._predict import PredictConfig
 from rst.config._report import ReportConfig
 from rst.config._schema import Section
+from rst.config._suggest import SuggestConfig
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package in a wheel, beside it in a checkout.
@@ -42,6 +43,7 @@ COMMANDS = {
         Command("train", TrainConfig, defaults_of(TrainConfig), "experiment"),
         Command("evaluate", EvaluateConfig, evaluate_defaults()),
         Command("predict", PredictConfig, defaults_of(PredictConfig)),
+        Command("suggest", SuggestConfig, defaults_of(SuggestConfig)),
         Command("report", ReportConfig, defaults_of(ReportConfig)),
         Command("cache", CacheConfig, defaults_of(CacheConfig)),
         Command("linear", LinearConfig, defaults_of(LinearConfig), "linear/experiment"),

@@ -34,7 +34,7 @@ class Data(Section):
     READING_KEYS: ClassVar[tuple[str, ...]] = (
         *("name", "path", "image_size", "channels", "format", "train", "test"),
         *("test_fraction", "test_seed", "split_by", "label_column", "first_label", "pixel_max", "convert"),
-        *("skip_unreadable", "allow_doubtful"),
+        *("skip_unreadable", "allow_doubtful", "ignore_class"),
     )
     """The keys that decide which images are read. `rst.evaluate` has only these, and takes them over from a run."""
 
@@ -56,12 +56,20 @@ class Data(Section):
     convert: bool = key(True, "false decodes image files for each batch, and caches no pixels", affects="nothing")
     skip_unreadable: bool = key(False, "leave broken image files out, and name them", affects="nothing")
     allow_doubtful: bool = key(False, "read data with missing shards and the like as it is", affects="nothing")
+    ignore_class: Text | None = key(
+        None, "the label of junk: it is no class, and pool images like it are left out", affects="nothing"
+    )
     subsample: Annotated[Number, Field(ge=1)] = key(1, "use 1/subsample of the labels")
     image_size: Annotated[PositiveCount, Field(le=1024)] | None = key(None, "resize images to this side")
     channels: Literal[1, 3] | None = key(None, "convert images to grey (1) or colour (3)")
     crop_padding: Annotated[Count, Field(le=256)] = key(4, "the random crop's padding, in pixels", affects="teacher")
     flip: bool | Literal["auto"] = key(
         "auto", "mirror half of the training images; auto does, but not in MNIST's or SVHN's layout", affects="teacher"
+    )
+    balance: bool | Literal["auto"] = key(
+        "auto",
+        "draw rare classes as often as common ones; auto: if the labels are skewed, or spread over the pool",
+        affects="teacher",
     )
     augment: Augmentations = key(
         (),

@@ -12,8 +12,11 @@ from rst.config._training import TeacherSchedule
 
 _Depth = Annotated[Integer, Field(le=1000)]
 _Width = Annotated[PositiveCount, Field(le=64)]
-_Resolution = Annotated[Integer, Field(ge=8, le=1024)]
+Resolution = Annotated[Integer, Field(ge=8, le=1024)]
 
+FROZEN_BACKBONE, FROZEN_RESOLUTION = "vit_small_patch14_dinov2.lvd142m", 112
+# A teacher that is trained, as teacher.model=timm is, needs a cheaper network.
+_TRAINED_BACKBONE, _TRAINED_RESOLUTION = "resnet18.a1_in1k", 128
 
 _IF_OPEN = when(lambda facts: "arguments" in facts.options["model"], "only model=custom and model=timm take any")
 
@@ -29,7 +32,7 @@ class _AboutAFile(Section):
     weights: Text | None = key(None, "which of a checkpoint's sets of weights, such as state_dict_ema", IF_TAKEN)
     target: str | None = key(None, "with model=custom: the import path of your network", alias="_target_")
     backbone: str | None = key(None, "with model=timm: a name such as resnet18.a1_in1k", IF_TAKEN)
-    resolution: _Resolution | None = key(None, "with model=timm: the side that images are resized to", IF_TAKEN)
+    resolution: Resolution | None = key(None, "with model=timm: the side that images are resized to", IF_TAKEN)
 
     @model_validator(mode="after")
     def _check_statistics(self) -> "_AboutAFile":
@@ -78,14 +81,19 @@ _IF_TRAINED = when(lambda facts: facts.config.teacher.is_trained, "the teacher i
 _IF_SUPERVISED = when(lambda facts: not facts.config.teacher.is_semi_supervised, "the teacher has its own views")
 _IF_FUNCTION = when(lambda facts: facts.config.teacher.target, "teacher._target_ is not set")
 _IF_TIMM = when(lambda facts: facts.config.teacher.model == "timm", "it belongs to teacher.model=timm")
+_IF_PRETRAINED = when(lambda facts: facts.config.teacher.name == "pretrained", "it belongs to teacher=pretrained")
 _IF_BACKBONE = when(
-    lambda facts: facts.config.teacher.name == "pretrained" or facts.config.teacher.model == "timm",
-    "it belongs to teacher=pretrained and teacher.model=timm",
+    lambda facts: (
+        facts.config.teacher.name == "pretrained"
+        or facts.config.teacher.model == "timm"
+        or facts.config.data.ignore_class
+    ),
+    "it belongs to teacher=pretrained, teacher.model=timm and data.ignore_class",
 )
 
 
 class Teacher(Section):
-    name: Literal["scratch", "semi_supervised", "pretrained"] = key("scratch", "set by teacher=NAME")
+    name: Literal["scratch", "semi_supervised", "pretrained", "auto"] = key("scratch", "set by teacher=NAME")
     model: str | None = key(None, "a network such as wrn40_2, resnet18 or timm; by default the student's", _IF_TRAINED)
     checkpoint: UserPath | None = key(None, "a run or a checkpoint to use in place of training a teacher")
     schedule: TeacherSchedule = key(TeacherSchedule(), "the teacher's training", _IF_TRAINED)
@@ -94,8 +102,9 @@ class Teacher(Section):
     test_examples: PositiveCount | None = key(
         None, "test images for its robust accuracy; by default the student's", affects="evaluation"
     )
-    backbone: str = key("resnet18.a1_in1k", "the name of a timm network", _IF_BACKBONE)
-    resolution: _Resolution = key(128, "the side that the backbone sees", _IF_BACKBONE)
+    backbone: str | None = key(None, "a timm network; by default DINOv2, or a ResNet-18 to train", _IF_BACKBONE)
+    resolution: Resolution | None = key(None, "the side that the backbone sees; by default 112, or 128", _IF_BACKBONE)
+    spread: bool = key(True, "spread the labels over the pool before the head is fitted", _IF_PRETRAINED)
     pretrained: bool = key(False, "with teacher.model=timm: fine-tune its published weights", _IF_TIMM)
     target: str | None = key(None, "the import path of your function that returns a trained teacher", alias="_target_")
     arguments: dict[str, Any] = key({}, "for that function, as +teacher.arguments.KEY=VALUE", _IF_FUNCTION)
@@ -126,13 +135,26 @@ class Teacher(Section):
         """Whether it is trained on the pool as well as on the labelled images."""
         return self.kind == "semi_supervised"
 
+    @property
+    def spreads(self) -> bool:
+        """Whether it is a frozen backbone that learns from the pool too."""
+        return self.name == "pretrained" and self.spread
+
+    def backbone_keys(self) -> dict[str, Any]:
+        """`backbone` and `resolution`, with the defaults in place of null."""
+        is_timm = self.model == "timm"
+        return {
+            "backbone": self.backbone or (_TRAINED_BACKBONE if is_timm else FROZEN_BACKBONE),
+            "resolution": self.resolution or (_TRAINED_RESOLUTION if is_timm else FROZEN_RESOLUTION),
+        }
+
     def named_model(self) -> Model | None:
         """What `teacher.model` stands for: the same as that name in `model=NAME`, at any depth and width."""
         if (name := self.model) is None:
             return None
         values: dict[str, Any] = {}
         if name == "timm":
-            values = {"architecture": "timm", **self.model_dump(include={"backbone", "resolution", "pretrained"})}
+            values = {"architecture": "timm", "pretrained": self.pretrained, **self.backbone_keys()}
         elif name == "whitening_net":
             values = {"architecture": name, "width": 1}
         elif found := re.fullmatch(r"(resnet|preact_resnet)(\d{2,3})", name):

@@ -10,6 +10,7 @@ from rst.config._schema import Fraction, Positive, PositiveCount, Section, UserP
 
 _IF_SOFT = when(lambda facts: facts.config.needs_teacher_probabilities, "pool.soft is false")
 _IF_FLIPPING = when(lambda facts: facts.config.data.flip, "data.flip is false")
+_UNLESS_SPREAD = when(lambda facts: not facts.config.teacher.spreads, "the teacher sees each image only once")
 
 
 class Pool(Section):
@@ -24,7 +25,9 @@ class Pool(Section):
     prefer_shipped: bool = key(False, "whether labels=auto may take shipped labels", affects="nothing")
     soft: bool | Literal["auto"] = key(False, "train on the teacher's probabilities; auto: if the pool is heldout")
     temperature: Positive = key(1, "below 1, it sharpens the teacher's probabilities", _IF_SOFT)
-    mirror: bool = key(False, "the teacher labels each image by its mirror image too", IF_TEACHER, _IF_FLIPPING)
+    mirror: bool = key(
+        False, "the teacher labels each image by its mirror image too", IF_TEACHER, _IF_FLIPPING, _UNLESS_SPREAD
+    )
     min_confidence: Fraction = key(0, "keep the images on which the teacher is at least this sure")
     per_class: PositiveCount | None = key(None, "keep the k most confident images of each class")
     select: str = key("all", "which images to keep once they are labelled: all, auto, or your function's import path")

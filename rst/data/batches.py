@@ -15,7 +15,7 @@ from rst.config import Schedule
 from rst.data.augment import BatchAugmentation, to_float
 from rst.data.batch import Batch
 from rst.data.image_set import UNLABELLED, ImageSet
-from rst.data.sampling import hashed, shuffled_rows
+from rst.data.sampling import balanced_rows, hashed, shuffled_rows
 from rst.data.stores import RandomCrops, row_blocks
 from rst.data.transforms import resized_crop
 from rst.errors import RstError
@@ -126,6 +126,7 @@ class MixedBatches:
         seed: int,
         world: World,
         may_stay_on_gpu: bool = True,
+        balance: bool = False,
     ) -> None:
         if labelled.labels is None or not len(labelled):
             raise RstError("The labelled set needs images and their labels.")
@@ -133,6 +134,11 @@ class MixedBatches:
             raise RstError(f"Pool images are {pool.images.image_shape}, but labelled ones {labelled.image_shape}.")
         self._labels, self._pool, self._shape = labelled.labels, pool, labelled.image_shape
         self._num_classes = labelled.num_classes
+        # The rows that are drawn from, where None is all of them.
+        self._labelled_rows = balanced_rows(labelled.labels) if balance else None
+        self._pool_rows = pool.kept if pool else None
+        if balance and pool and pool.labels is not None:
+            self._pool_rows = balanced_rows(pool.labels, pool.kept)
         self._augmentation, self._seed, self._world = augmentation, seed, world
         self._counts = rows_per_rank(schedule, world.size, pool is not None)
         sets = [labelled, pool.images] if pool else [labelled]
@@ -183,8 +189,11 @@ class MixedBatches:
     def _block(self, steps: np.ndarray) -> dict[str, Tensor]:
         """All that the device needs for these steps, each tensor with the steps as its first axis."""
 
-        def draw(name: str, count: int, size: int) -> np.ndarray:
-            return shuffled_rows(self._positions(steps, count), size, derive_seed(self._seed, name))
+        def draw(name: str, count: int, size: int, among: np.ndarray | None) -> np.ndarray:
+            positions, seed = self._positions(steps, count), derive_seed(self._seed, name)
+            if among is None:
+                return shuffled_rows(positions, size, seed)
+            return among[shuffled_rows(positions, len(among), seed)]
 
         bits = hashed(derive_seed(self._seed, "augment"), self._positions(steps, sum(self._counts)))
         rows_at, columns_at = self._augmentation.windows(bits, *self._shape[:2])
@@ -200,12 +209,11 @@ class MixedBatches:
             seeds = hashed(derive_seed(self._seed, "crop"), bits[:, own].ravel())
             return source.request(rows, RandomCrops(seeds, self._resizes))
 
-        rows = draw("labelled", self._counts[0], len(self._labels))
+        rows = draw("labelled", self._counts[0], len(self._labels), self._labelled_rows)
         labels = self._labels[rows].astype(np.int64)
         block = {"source0": request(self._sources[0], rows, slice(self._counts[0])), "labels": labels}
         if pool := self._pool:
-            rows = draw("pool", self._counts[1], len(pool))
-            rows = rows if pool.kept is None else pool.kept[rows]
+            rows = draw("pool", self._counts[1], len(pool), self._pool_rows)
             block["source1"] = request(self._sources[1], rows, slice(self._counts[0], None))
             pool_labels = np.full(rows.shape, UNLABELLED) if pool.labels is None else pool.labels[rows]
             block["labels"] = np.concatenate([labels, pool_labels], 1, dtype=np.int64)

@@ -52,6 +52,7 @@ class ImageDataModule(LightningDataModule):
         flip: Mirror half of the images. "auto" does, unless they have the layout of MNIST or of SVHN.
         augment: What follows crop and flip, in order: names such as "cutout", import paths, or functions that take a
             `Batch` and a seed and return a `Batch`.
+        balance: Where the labels or the pool's pseudo-labels are skewed, draw all classes about equally often.
         seed: Decides the order of the images and their augmentation.
 
     Example:
@@ -72,6 +73,7 @@ class ImageDataModule(LightningDataModule):
         crop_padding: int = 4,
         flip: bool | Literal["auto"] = "auto",
         augment: Sequence[str | Augment] = (),
+        balance: bool = False,
         seed: int = 0,
     ) -> None:
         super().__init__()
@@ -82,7 +84,7 @@ class ImageDataModule(LightningDataModule):
         self.augmentation = BatchAugmentation(crop_padding, flip, checked_augmentations(augment, labelled))
         self.steps_per_epoch = steps_per_epoch(schedule, len(labelled))
         self.steps = schedule.epochs * self.steps_per_epoch
-        self._may_stay_on_gpu = True
+        self.balance, self._may_stay_on_gpu = balance, True
         self._batches: MixedBatches | None = None
 
     def leave_device(self) -> bool:
@@ -98,9 +100,8 @@ class ImageDataModule(LightningDataModule):
             self._batches.leave_device()
 
     def train_dataloader(self) -> Any:
-        self._batches = batches = MixedBatches(
-            self.labelled, self.pool, self.schedule, self.augmentation, self.seed, self._world(), self._may_stay_on_gpu
-        )
+        parts = self.labelled, self.pool, self.schedule, self.augmentation, self.seed, self._world()
+        self._batches = batches = MixedBatches(*parts, self._may_stay_on_gpu, self.balance)
         return _Loader(self.steps, lambda: batches.stream(self.trainer.global_step if self.trainer else 0, self.steps))
 
     def val_dataloader(self) -> Any:

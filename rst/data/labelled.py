@@ -32,11 +32,14 @@ from rst.data.readers.leftovers import not_data
 from rst.data.readers.names import listed
 from rst.data.readers.pixel_values import on_one_scale
 from rst.data.readers.plan import SEEDED_SPLIT, Need, Plan, plan_dataset
+from rst.data.readers.table_rows import rows_of
 from rst.data.splits import split_off_test
 from rst.data.summary import describe_classes, describe_images, describe_mirroring
 from rst.errors import RstError
 
 DIGITS_TEST_IMAGES = 500
+SHEETS_FOLDER = "contact_sheets"
+"""Where `rst.suggest` puts its pictures, within the data set that it writes."""
 _REMEDY = "data.format, data.train and data.test choose what is read."
 
 
@@ -47,10 +50,12 @@ class Dataset:
     Attributes:
         train: The training images, with their labels.
         test: The test images, with their labels.
+        ignored: The training images of `data.ignore_class`, if there are any. They are in neither split.
     """
 
     train: ImageSet
     test: ImageSet
+    ignored: ImageSet | None = None
 
 
 class _Split(NamedTuple):
@@ -59,6 +64,7 @@ class _Split(NamedTuple):
     """The file or folder to name in an error."""
     origin: str
     """All of its sources, for the summary."""
+    ignored: ImageSet | None = None
 
 
 def read_dataset(data: Data, cache_dir: Path, log: ReadLog) -> Dataset:
@@ -70,7 +76,9 @@ def read_dataset(data: Data, cache_dir: Path, log: ReadLog) -> Dataset:
     _describe(data.name, {"Training set": train, "Test set": test}, options)
     if data.flip == "auto" and data.name == "custom":
         describe_mirroring(train.images, log)
-    return Dataset(train.images, test.images)
+    if data.ignore_class is not None and train.ignored is None and test.ignored is None:
+        raise RstError(f"data.ignore_class={data.ignore_class}, but no image has that label. {log.summary[-1]}.")
+    return Dataset(train.images, test.images, train.ignored)
 
 
 def read_test_set(data: Data, cache_dir: Path, log: ReadLog, like: Preprocessing | None = None) -> ImageSet:
@@ -129,8 +137,16 @@ def _locate(data: Data, options: Options, splits: tuple[str, ...]) -> Path:
         raise RstError(f"data.path={data.path} does not exist.")
     place = catalogue.place_in(data.path, data.name) or data.path
     options.log.report_unread(place, _REMEDY)
-    options.log.set_aside(not_data(place, options.cache_dir))
+    options.log.set_aside([*not_data(place, options.cache_dir), *_left_by_suggest(place)])
     return place
+
+
+def _left_by_suggest(place: Path) -> list[Path]:
+    """Its contact sheets, and its tables if they are still empty because the images were sorted into folders."""
+    if not (place / SHEETS_FOLDER).is_dir():
+        return []
+    tables = filter(Path.exists, [place / "train.csv", place / "test.csv"])
+    return [place / SHEETS_FOLDER, *(table for table in tables if all(len(row) == 1 for row in rows_of(table)[1:]))]
 
 
 def _read_plan(plan: Plan, data: Data, need: Need, options: Options) -> tuple[_Split | None, _Split]:
@@ -184,7 +200,24 @@ def _read_split(
             # A test set is often cut down on purpose, and the report states its size.
             report = options.log.warn if is_training else options.log.info
             report(f"{listed(sources)} has {len(images):,} images, but that split of data={name} has {size:,}.")
-    return _Split(images, file, listed(sources))
+    return _without_ignored(_Split(images, file, listed(sources)), data)
+
+
+def _without_ignored(split: _Split, data: Data) -> _Split:
+    """The classes after `data.ignore_class` move up by one. Those that had only numbers keep them as their names."""
+    images, labels = split.images, split.images.labels
+    if data.ignore_class is None or labels is None:
+        return split
+    names = images.class_names or list(map(str, range(images.num_classes)))
+    kept = [number for number, name in enumerate(names) if name.casefold() != data.ignore_class.casefold()]
+    is_kept = np.isin(labels, kept)
+    if not is_kept.any():
+        raise RstError(f"All images in {split.file} have the label data.ignore_class={data.ignore_class}.")
+    relabelled = images._relabelled(np.searchsorted(kept, labels), [names[each] for each in kept], len(kept))
+    if is_kept.all():
+        return split._replace(images=relabelled)
+    ignored = images.without_labels().subset(np.flatnonzero(~is_kept))
+    return split._replace(images=relabelled.subset(np.flatnonzero(is_kept)), ignored=ignored)
 
 
 def _describe(name: str, splits: dict[str, _Split], options: Options) -> None:
@@ -227,4 +260,4 @@ def _digits(data: Data, options: Options) -> tuple[_Split, _Split]:
         for rows in (order[DIGITS_TEST_IMAGES:], order[:DIGITS_TEST_IMAGES])
     )
     _check_shape("digits", train.images, options, "data=digits")
-    return train, test
+    return _without_ignored(train, data), _without_ignored(test, data)

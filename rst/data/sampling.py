@@ -11,6 +11,21 @@ def hashed(seed: int, values: np.ndarray) -> np.ndarray:
     return bits ^ (bits >> np.uint64(31))
 
 
+def is_skewed(labels: np.ndarray) -> bool:
+    """Whether one class has over three times as many images as another, by more than chance would give."""
+    counts = np.bincount(labels)
+    return bool(counts.max() > 3 * counts[counts > 0].min() + 2 * np.sqrt(counts.max()))
+
+
+def balanced_rows(labels: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray | None:
+    """`rows`, where None is all. If their classes are skewed, rows repeat until each class nears the largest."""
+    classes = labels if rows is None else labels[rows]
+    if not is_skewed(classes):
+        return rows
+    counts = np.bincount(classes)
+    return np.repeat(np.arange(len(labels)) if rows is None else rows, counts.max() // counts[classes])
+
+
 def shuffled_rows(positions: np.ndarray, count: int, seed: int) -> np.ndarray:
     """The rows at `positions` of a stream that passes over `count` rows again and again, each time in a new order.
 

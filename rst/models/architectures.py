@@ -55,6 +55,7 @@ _WHEN_ABSENT: dict[str, Description] = {
     "preact_resnet": {**_TRADES, "depth": 18, "shortcut": None, "last_norm": True},
     "whitening_net": {"width": 1, "num_classes": 10, "channels": 3},
     "timm": {**_PLAIN, "pretrained_as": None, "resolution": None, "arguments": {}},
+    "linear_probe": {"any_size": False},
     "custom": {"arguments": {}, "mean": None, "std": None},
 }
 

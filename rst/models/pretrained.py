@@ -107,13 +107,20 @@ class TimmNetwork(nn.Module):
 
 
 class LinearProbe(nn.Module):
-    """Images in [0, 1] are resized to `resolution` and normalised as the backbone expects."""
+    """Images in [0, 1] are resized to `resolution` and normalised as the backbone expects.
 
-    def __init__(self, backbone: str, resolution: int, num_classes: int, *, download: bool = False) -> None:
+    With `any_size`, a backbone that takes only one size, as a ViT does, is built for `resolution` instead. timm then
+    resamples its position embeddings.
+    """
+
+    def __init__(
+        self, backbone: str, resolution: int, num_classes: int, *, download: bool = False, any_size: bool = True
+    ) -> None:
         super().__init__()
         timm = _timm("teacher=pretrained")
         try:
-            self.backbone = timm.create_model(backbone, pretrained=download, num_classes=0).eval()
+            size = {"img_size": resolution} if any_size and _look_up(timm, backbone)[1].get("fixed_input_size") else {}
+            self.backbone = timm.create_model(backbone, pretrained=download, num_classes=0, **size).eval()
         except Exception as error:  # timm passes on whatever the hub's client raises
             raise _cannot_load(f"teacher.backbone={backbone}", error) from error
         self.resolution = resolution
@@ -130,6 +137,7 @@ class LinearProbe(nn.Module):
             "backbone": backbone,
             "resolution": resolution,
             "num_classes": num_classes,
+            "any_size": any_size,
         }
 
     def features(self, images: Tensor) -> Tensor:

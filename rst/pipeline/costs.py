@@ -35,7 +35,8 @@ class Estimator:
         if isinstance(plan.teacher, Training):
             return self.training(plan.teacher, plan, run, steps_done)
         if isinstance(plan.teacher, BackboneTeacher):
-            return self._pass(plan.teacher, plan, run) * len(run.inputs.labelled) * (1 + plan.teacher.flip)
+            views = 1 if plan.teacher.uses_pool else 1 + plan.teacher.flip
+            return self._pass(plan.teacher, plan, run) * len(run.inputs.labelled) * views
         return None if isinstance(plan.teacher, FunctionTeacher) else 0
 
     def pseudo_labels(self, plan: Plan, run: Run) -> float | None:

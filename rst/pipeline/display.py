@@ -3,11 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tabulate import tabulate
 
 from rst._runtime.hardware import describe_hardware
 from rst.attacks.search import traits
 from rst.config._threat_text import threat_text
+from rst.data.readers.names import listed
+from rst.data.sampling import is_skewed
 from rst.models.architectures import network_label
 from rst.objectives import Objective, Standard
 from rst.pipeline.build import Learner, step_passes
@@ -35,6 +38,7 @@ def describe_plan(plan: Plan, student: Learner, run: Run) -> str:
         "Run": f"{config.experiment}{budget}, seed {config.seed}",
         "Read": f"\n{'':<9}".join(inputs.log.summary + inputs.log.infos),
         "Data": data,
+        "Labels": _class_counts(plan, run),
         "Teacher": plan.teacher and _teacher_label(plan.teacher, labelled),
         "Student": f"{network_label(student.initial.description)}, {_length(plan.student, labelled)}",
         "Loss": objective_label(plan.student, student.objective),
@@ -65,10 +69,13 @@ def describe_result(report: Report, folder: Path) -> str:
     models: dict[str, Any] = {"teacher": teacher, "student": report}
     if selection := report["selection"]:
         models = {"teacher": teacher, f"best (epoch {selection['best_epoch']})": report, "last": selection["last"]}
-    rows = [(name, standard_accuracy(each), each.get("robust_accuracy")) for name, each in models.items()]
+    rows = [
+        (name, standard_accuracy(each), each.get("robust_accuracy"), each.get("balanced_accuracy"))
+        for name, each in models.items()
+    ]
     table = tabulate(
         [row for row in rows if row[1] is not None],
-        ["", "standard", report.get("measure", "robust")],
+        ["", "standard", report.get("measure", "robust"), "balanced"],
         "plain",
         floatfmt=".1%",
     )
@@ -84,11 +91,23 @@ def describe_result(report: Report, folder: Path) -> str:
     return "\n".join([*lines, f"Report: {folder / REPORT_FILE}"])
 
 
+def _class_counts(plan: Plan, run: Run) -> str:
+    """The rarest class first, since a long list is cut short."""
+    labelled = run.inputs.labelled
+    assert labelled.labels is not None
+    counts = np.bincount(labelled.labels, minlength=labelled.num_classes)
+    names = labelled.class_names or range(len(counts))
+    text = listed([f"{names[each]}: {counts[each]:,}" for each in np.argsort(counts, kind="stable")], 10)
+    return text + ". Rare classes are drawn more often" * (
+        bool(plan.config.data.balance) and is_skewed(labelled.labels)
+    )
+
+
 def _teacher_label(teacher: TeacherSpec, labelled: int) -> str:
     if isinstance(teacher, Training):
         return f"{model_label(teacher.model)}, {_length(teacher, labelled)}" + ", semi-supervised" * teacher.uses_pool
     if isinstance(teacher, BackboneTeacher):
-        return f"{teacher.backbone} with a linear head"
+        return f"{teacher.backbone} with a linear head" + ", labels spread over the pool" * teacher.uses_pool
     return teacher.target if isinstance(teacher, FunctionTeacher) else str(teacher.path)
 
 

@@ -34,7 +34,7 @@ class Inputs:
     pool_labels: np.ndarray | None = None
     """The labels in the pool's files, or the held-out ones. They only score the teacher, unless they are `shipped`."""
     pool_digest: str | None = None
-    """For a pool from files: a digest of its images, and of its labels if they are used."""
+    """For a pool from files: a digest of its images, of its labels if they are used, and of what tells its junk."""
     left_out: dict[str, Any] = field(default_factory=dict)
     """Settings for the run's identity, which tell what was left out so that nothing leaks."""
 
@@ -71,6 +71,8 @@ def gather_inputs(config: TrainConfig, cache: Path) -> Inputs:
     mismatch = why_labels_do_not_fit(config, pool, labelled)
     source = label_source(config, mismatch)
     digest = None if config.pool.name == "heldout" else pool.digest if source == "shipped" else pool.images_digest
+    if digest and dataset.ignored is not None:
+        digest = digest_of([digest, dataset.ignored.images_digest, config.teacher.backbone_keys()])
     return Inputs(*parts, pool.without_labels(), source, None if mismatch else pool.labels, digest)
 
 

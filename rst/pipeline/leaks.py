@@ -14,7 +14,7 @@ from rst.errors import RstError
 from rst.evaluation.leaks import scored_rows
 from rst.models.loading import Checkpoint
 from rst.pipeline.inputs import Inputs, data_digest, has_published_splits
-from rst.pipeline.plan import Plan, Training
+from rst.pipeline.plan import BackboneTeacher, Plan, Training
 from rst.pipeline.store.run_folder import read_settings
 
 # Published splits share a few images, as CIFAR-100's do. More than this fraction means that the files are not those.
@@ -66,8 +66,9 @@ def _learnt(plan: Plan, inputs: Inputs, given: Mapping[str, Checkpoint], cache: 
         pool = pool if plan.labels.pool.name == "files" else _without_the_few_shared(pool, test, cache)
     brought = {key: model.learnt or nothing for key, model in given.items()}
     teacher = labelled
+    if isinstance(plan.teacher, Training | BackboneTeacher) and plan.teacher.uses_pool:
+        teacher |= pool
     if isinstance(plan.teacher, Training):
-        teacher |= pool if plan.teacher.uses_pool else nothing
         teacher |= brought["model.checkpoint"] if plan.teacher.model.checkpoint else nothing
     student = labelled | pool
     for each in brought.values():

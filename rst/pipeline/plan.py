@@ -23,7 +23,7 @@ class Training:
     objective: config.Objective
     schedule: config.Schedule
     augmentation: dict[str, Any]
-    """`crop_padding`, `flip` and `augment`, as `ImageDataModule` takes them."""
+    """`crop_padding`, `flip`, `balance` and `augment`, as `ImageDataModule` takes them."""
     trainer: config.Trainer
     compile: bool
     uses_pool: bool
@@ -42,12 +42,20 @@ class Training:
 
 
 @dataclass(frozen=True)
-class BackboneTeacher:
-    """A linear head that is fitted to a frozen, pretrained network."""
+class Backbone:
+    """A frozen, pretrained network."""
 
     backbone: str
     resolution: int
+
+
+@dataclass(frozen=True)
+class BackboneTeacher(Backbone):
+    """A linear head that is fitted to it."""
+
     flip: bool
+    uses_pool: bool
+    """Whether the head also learns from the pool, over which the labels are spread first."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,10 @@ class Labelling:
     """Whether the student needs the teacher's probabilities as well as its classes."""
     mirror: bool
     seed: int
+    by_features: bool
+    """Whether the teacher's head labels the cached features, in place of the whole teacher the images."""
+    ignores: Backbone | None
+    """The backbone that finds the images which are like those of `data.ignore_class`."""
 
 
 @dataclass(frozen=True)

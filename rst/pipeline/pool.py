@@ -9,6 +9,7 @@ from rst._runtime.storage import digest_of, is_read_only
 from rst._runtime.world import World
 from rst.config._identity import STAGE_VERSIONS
 from rst.data import ImageSet, Pool
+from rst.pipeline.backbone import label_by_features
 from rst.pipeline.plan import Labelling
 from rst.pipeline.pool_filter import filter_pool
 from rst.pipeline.pool_pictures import draw_pool
@@ -54,6 +55,8 @@ def _pseudo_labels(spec: Labelling, teacher: TrainedTeacher, images: ImageSet, r
     world, is_function = run.world, teacher.test_accuracy is not None
     soft, version = spec.probabilities or is_function, STAGE_VERSIONS["version.labels"]
     key = digest_of([version, teacher.digest, images.images_digest, soft, spec.mirror])
+    if spec.by_features:
+        return key, label_by_features(teacher.network(), images, spec.probabilities, run)
     folder = world.on_main(partial(folder_for_inputs, run.cache / "labels" / key, teacher.record, world.say))
     if world.on_main(lambda: is_read_only(folder) and not has_labels(folder, len(images), soft)):
         return folder.name, pseudo_label(

@@ -1,17 +1,14 @@
 """Contact sheets of a pool: what was kept and rejected of each class, and the closest pairs with the test set."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
-import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
 
-from rst._runtime.storage import atomic_path
 from rst.data import ImageSet
 from rst.pipeline.pool_table import ClosestPairs, PoolTable
+from rst.pipeline.sheets import GAP, LINE, TILE, Sheet
 
-_TILE, _GAP, _LINE, _MARGIN = 48, 2, 22, 130
+_MARGIN = 130
 _PER_GROUP, _MOST_CLASSES, _PAIRS_IN_A_ROW = 6, 40, 6
 
 
@@ -23,40 +20,22 @@ def draw_pool(table: PoolTable, test: ImageSet, folder: Path) -> list[Path]:
     if table.closest_pairs is not None:
         sheets[folder / "pool_duplicates.png"] = _pairs(table.images, test, table.closest_pairs)
     for file, sheet in sheets.items():
-        with atomic_path(file) as temporary:
-            sheet.image.save(temporary, "PNG", compress_level=1)
+        sheet.save(file)
     return list(sheets)
 
 
-class _Sheet:
-    def __init__(self, width: int, height: int) -> None:
-        self.image = Image.new("RGB", (width, height), "white")
-        # Pillow's own font has only Latin letters.
-        self._font = ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf", 13)
-
-    def write(self, text: str, left: int, top: int) -> None:
-        ImageDraw.Draw(self.image).text((left, top), " ".join(text.split()), "black", self._font)
-
-    def paste(self, images: Sequence[np.ndarray], left: int, top: int) -> None:
-        """Images (H, W, C) side by side. Those without three channels are shown in grey."""
-        for place, pixels in enumerate(images):
-            tile = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels.mean(2).astype(np.uint8))
-            method = Image.Resampling.NEAREST if max(tile.size) < _TILE / 2 else Image.Resampling.BICUBIC
-            self.image.paste(tile.resize((_TILE, _TILE), method), (left + place * (_TILE + _GAP), top))
-
-
-def _by_class(table: PoolTable) -> _Sheet:
+def _by_class(table: PoolTable) -> Sheet:
     assert table.labels is not None and table.confidence is not None
     ranking = table.confidence if table.ranking is None else table.ranking
     names = table.class_names or [str(number) for number in range(int(table.labels.max()) + 1)]
-    shown, group_width = names[:_MOST_CLASSES], _PER_GROUP * (_TILE + _GAP) + 14
-    sheet = _Sheet(_MARGIN + 3 * group_width, _LINE + len(shown) * (_TILE + _GAP))
+    shown, group_width = names[:_MOST_CLASSES], _PER_GROUP * (TILE + GAP) + 14
+    sheet = Sheet(_MARGIN + 3 * group_width, LINE + len(shown) * (TILE + GAP))
     sheet.write("teacher's class" if len(shown) == len(names) else f"{len(shown)} of {len(names)} classes", 4, 2)
     for column, title in enumerate(("surest", "borderline: the last that were kept", "rejected, from best to worst")):
         sheet.write(title, _MARGIN + column * group_width, 2)
     is_kept = table.is_kept
     for label, name in enumerate(shown):
-        rows, top = np.flatnonzero(table.labels == label), _LINE + label * (_TILE + _GAP)
+        rows, top = np.flatnonzero(table.labels == label), LINE + label * (TILE + GAP)
         rows = rows[np.argsort(-ranking[rows], kind="stable")]
         kept, rejected = rows[is_kept[rows]], rows[~is_kept[rows]]
         spread = np.linspace(0, len(rejected) - 1, min(len(rejected), _PER_GROUP)).astype(np.int64)
@@ -67,14 +46,14 @@ def _by_class(table: PoolTable) -> _Sheet:
     return sheet
 
 
-def _pairs(images: ImageSet, test: ImageSet, pairs: ClosestPairs) -> _Sheet:
-    width, height = 2 * (_TILE + _GAP) + 14, _TILE + _LINE + 6
-    sheet = _Sheet(_PAIRS_IN_A_ROW * width, _LINE + -(-len(pairs.rows) // _PAIRS_IN_A_ROW) * height)
+def _pairs(images: ImageSet, test: ImageSet, pairs: ClosestPairs) -> Sheet:
+    width, height = 2 * (TILE + GAP) + 14, TILE + LINE + 6
+    sheet = Sheet(_PAIRS_IN_A_ROW * width, LINE + -(-len(pairs.rows) // _PAIRS_IN_A_ROW) * height)
     sheet.write("A pool image, the closest test image, and their similarity", 4, 2)
     for place, (*both, similarity, is_copy) in enumerate(
         zip(images.take(pairs.rows), test.take(pairs.test_rows), pairs.similarity, pairs.is_copy, strict=True)
     ):
-        left, top = 4 + place % _PAIRS_IN_A_ROW * width, _LINE + place // _PAIRS_IN_A_ROW * height
+        left, top = 4 + place % _PAIRS_IN_A_ROW * width, LINE + place // _PAIRS_IN_A_ROW * height
         sheet.paste(both, left, top)
-        sheet.write(f"{similarity:.2f} {'copy' if is_copy else 'different'}", left, top + _TILE + 2)
+        sheet.write(f"{similarity:.2f} {'copy' if is_copy else 'different'}", left, top + TILE + 2)
     return sheet

@@ -45,7 +45,7 @@ def keys_for_a_teacher(config: TrainConfig) -> list[str]:
         "pool.per_class": pool.per_class,
         "pool.select": pool.select != "all",
         "teacher._target_": teacher.target,
-        "teacher.name": teacher.name != "scratch",
+        "teacher.name": teacher.name not in ("scratch", "auto"),
         "teacher.model": teacher.model,
         "teacher.checkpoint": teacher.checkpoint,
     }

@@ -15,12 +15,14 @@ from rst.config import Model, TrainConfig
 from rst.config._schema import SectionT
 from rst.data.augment import suits_mirroring
 from rst.data.batches import steps_per_epoch
+from rst.data.sampling import is_skewed
 from rst.errors import RstError
 from rst.evaluation import suite_from_config
 from rst.pipeline.build import objective_class
 from rst.pipeline.inputs import Inputs, has_published_splits
 from rst.pipeline.networks import model_options
 from rst.pipeline.plan import (
+    Backbone,
     BackboneTeacher,
     CheckpointTeacher,
     FunctionTeacher,
@@ -43,10 +45,9 @@ def resolve(config: TrainConfig, inputs: Inputs, device: torch.device) -> Plan:
     has_teacher = (
         inputs.label_source == "teacher" or config.model.from_teacher or objective_class(config.objective).needs_teacher
     )
-    mirror = config.pool.mirror and bool(config.data.flip)
     return Plan(
         teacher=_teacher(config, len(inputs.labelled), device) if has_teacher else None,
-        labels=Labelling(config.pool, inputs.label_source, config.needs_teacher_probabilities, mirror, config.seed),
+        labels=_labelling(config, inputs),
         student=student_training(config, len(inputs.labelled), device),
         evaluation=Scoring(
             threat_from_config(config.threat),
@@ -61,6 +62,7 @@ def resolve(config: TrainConfig, inputs: Inputs, device: torch.device) -> Plan:
 
 def resolve_settings(config: TrainConfig, device: torch.device) -> TrainConfig:
     """The part of `resolve` that needs no data."""
+    config = _with(config, teacher=_chosen_teacher(config))
     attack, guard = _attack_and_guard(config)
     return _with(
         config,
@@ -71,7 +73,6 @@ def resolve_settings(config: TrainConfig, device: torch.device) -> TrainConfig:
         awp=_awp(config),
         selection=_selection(config),
         pool=_with(config.pool, soft=config.pool.is_soft),
-        teacher=_or_else(config.teacher, augment=config.data.augment),
         evaluation=config.evaluation.resolved(config.threat, attack.sigma if attack.name == "gaussian" else None),
         trainer=_with(config.trainer, precision=pick_precision(config.trainer.precision, device)),
     )
@@ -101,6 +102,29 @@ def student_training(config: TrainConfig, labelled: int, device: torch.device) -
     )
 
 
+def _labelling(config: TrainConfig, inputs: Inputs) -> Labelling:
+    # Held-out images come from the labelled set, which has lost its junk already.
+    has_junk = inputs.dataset.ignored is not None and inputs.pool is not None and config.pool.name != "heldout"
+    return Labelling(
+        config.pool,
+        inputs.label_source,
+        config.needs_teacher_probabilities,
+        mirror=config.pool.mirror and bool(config.data.flip) and not config.teacher.spreads,
+        seed=config.seed,
+        by_features=config.teacher.spreads,
+        ignores=Backbone(**config.teacher.backbone_keys()) if has_junk else None,
+    )
+
+
+def _chosen_teacher(config: TrainConfig) -> schema.Teacher:
+    teacher = _or_else(config.teacher, augment=config.data.augment, **config.teacher.backbone_keys())
+    if teacher.name != "auto":
+        return teacher
+    # Without a pool, a teacher serves only as the student's start, which a frozen backbone cannot be.
+    is_named = teacher.model or teacher.checkpoint or teacher.target
+    return _with(teacher, name="scratch" if is_named or config.pool.role != "pseudo_labelled" else "pretrained")
+
+
 def _teacher(config: TrainConfig, labelled: int, device: torch.device) -> TeacherSpec:
     teacher = config.teacher
     if teacher.target:
@@ -108,7 +132,7 @@ def _teacher(config: TrainConfig, labelled: int, device: torch.device) -> Teache
     if teacher.checkpoint:
         return CheckpointTeacher(teacher.checkpoint)
     if teacher.name == "pretrained":
-        return BackboneTeacher(teacher.backbone, teacher.resolution, bool(config.data.flip))
+        return BackboneTeacher(**teacher.backbone_keys(), flip=bool(config.data.flip), uses_pool=teacher.spread)
     # By default it has the student's network, with the same first weights if those are pretrained or a checkpoint's.
     model = _normalised(_with_activation(teacher.named_model() or config.model))
     training = _supervised_training(
@@ -155,7 +179,7 @@ def _is_trained_as_a_teacher(config: TrainConfig) -> bool:
 def _model(config: TrainConfig) -> Model:
     model, teacher = _with_activation(config.model), config.teacher
     if model.from_teacher == "auto":
-        model = _with(model, from_teacher=model.checkpoint is None)
+        model = _with(model, from_teacher=model.checkpoint is None and teacher.name != "pretrained")
     # To take over its teacher's weights, the student has to normalise its input as the teacher does.
     return _normalised(model) if model.from_teacher and teacher.is_trained and teacher.model is None else model
 
@@ -214,7 +238,13 @@ def _awp(config: TrainConfig) -> schema.WeightPerturbation:
 
 
 def _data(config: TrainConfig, inputs: Inputs) -> schema.Data:
-    return _with(config.data, flip=suits_mirroring(inputs.dataset.train)) if config.data.flip == "auto" else config.data
+    train = inputs.dataset.train
+    assert train.labels is not None
+    # The whole split decides, so that a subset which is uneven by chance trains as the others do. Labels that are
+    # spread are too few to tell how skewed the pool is.
+    spreads = config.teacher.spreads and inputs.label_source == "teacher"
+    chosen = {"flip": suits_mirroring(train), "balance": spreads or is_skewed(train.labels)}
+    return _with(config.data, **{name: value for name, value in chosen.items() if getattr(config.data, name) == "auto"})
 
 
 def _pool(config: TrainConfig, inputs: Inputs) -> schema.Pool:
@@ -243,7 +273,7 @@ def _check_loss(config: TrainConfig) -> None:
 
 
 def _augmentation(config: TrainConfig, augment: tuple[str, ...]) -> dict[str, Any]:
-    return {"crop_padding": config.data.crop_padding, "flip": config.data.flip, "augment": list(augment)}
+    return config.data.model_dump(include={"crop_padding", "flip", "balance"}) | {"augment": list(augment)}
 
 
 def _compiles(config: TrainConfig, schedule: schema.Schedule, labelled: int, device: torch.device) -> bool:

@@ -4,21 +4,21 @@ To add a kind of teacher, give it a spec in plan.py, a line in `resolve` and a b
 """
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from rst._runtime.storage import digest_of, write_bytes
-from rst._runtime.world import World
 from rst.config._identity import STAGE_VERSIONS, digest_of_settings
 from rst.data import Pool
 from rst.data.stores import integers_digest
 from rst.models import save_model
 from rst.models.feeding import Feeding
-from rst.models.pretrained import LinearProbe
 from rst.models.teaching import as_teacher
+from rst.pipeline.backbone import fit_probe
 from rst.pipeline.build import build
 from rst.pipeline.given_models import checkpoint_inputs
+from rst.pipeline.label_doubts import write_label_doubts
 from rst.pipeline.networks import check_network, model_label, outside_data_of
 from rst.pipeline.plan import BackboneTeacher, CheckpointTeacher, FunctionTeacher, TeacherSpec, Training
 from rst.pipeline.run import Run
@@ -29,7 +29,6 @@ from rst.pipeline.store.run_folder import CHECKPOINT_FILE, MODEL_FILE, TEACHER_M
 from rst.pipeline.teacher_function import teacher_from_function
 from rst.pipeline.trained_teacher import TrainedTeacher, find_first_teacher, note_first_teacher, teacher_in
 from rst.pipeline.training import Destination, finished_training, replay_curves, train
-from rst.teachers import fit_linear_probe
 from rst.training.history import History
 
 
@@ -44,6 +43,10 @@ def get_teacher(spec: TeacherSpec, pool: Pool | None, run: Run) -> TrainedTeache
     else:
         teacher = _from_cache(spec, pool, run)
     run.world.on_main(partial(note_first_teacher, teacher, run.folder))
+    if isinstance(spec, BackboneTeacher):
+        run.world.on_main(partial(write_label_doubts, teacher.network(), run))
+    if pool and run.inputs.pool_digest and run.inputs.dataset.ignored and not teacher.outside_data:
+        return replace(teacher, outside_data="a pretrained backbone found the pool's junk")
     return teacher
 
 
@@ -65,7 +68,7 @@ def cache_entry(spec: Training | BackboneTeacher, pool: Pool | None, run: Run) -
     record = record_inputs(settings, run.cache)
     if settings.get("model.checkpoint"):
         record |= checkpoint_inputs("model.checkpoint", run.given["model.checkpoint"], run.cache)
-    images = [labelled.digest, _pool_digest(pool) if pool and isinstance(spec, Training) and spec.uses_pool else None]
+    images = [labelled.digest, _pool_digest(pool) if pool and spec.uses_pool else None]
     key = digest_of([STAGE_VERSIONS["version.teacher"], digest_of_settings(settings), images, facts])
     folder = run.world.on_main(partial(folder_for_inputs, run.cache / "teachers" / key, record, run.world.say))
     return CacheEntry(Destination(folder, facts, run.exposure.teacher, {"what": what}), record)
@@ -93,7 +96,7 @@ def _from_cache(spec: Training | BackboneTeacher, pool: Pool | None, run: Run) -
         if isinstance(spec, Training):
             train(spec, build(spec, run.inputs.labelled, trust=run.trust), pool, to, run, "teacher")
         else:
-            world.on_main(partial(_fit_probe, spec, to, run))
+            world.on_main(partial(_fit_probe, spec, pool, to, run))
 
     training, is_new = load_or_train(entry, run, make)
     if not is_new:
@@ -103,10 +106,8 @@ def _from_cache(spec: Training | BackboneTeacher, pool: Pool | None, run: Run) -
     return teacher_in(own, training["digest"], run.cache)
 
 
-def _fit_probe(spec: BackboneTeacher, to: Destination, run: Run) -> None:
-    probe = LinearProbe(spec.backbone, spec.resolution, run.inputs.labelled.num_classes, download=True)
-    fit_linear_probe(probe, run.inputs.labelled, flip=spec.flip, world=World(run.world.device))
-    to.save(probe)
+def _fit_probe(spec: BackboneTeacher, pool: Pool | None, to: Destination, run: Run) -> None:
+    to.save(fit_probe(spec, pool, run))
     to.mark_finished({}, run)
 
 

@@ -15,6 +15,7 @@ from rst.config import TrainConfig
 from rst.config._files import CONF_DIR
 from rst.errors import RstError
 from rst.models.architectures import network_label
+from rst.pipeline.backbone import leave_out_ignored
 from rst.pipeline.build import Learner, build
 from rst.pipeline.checks import setting_warnings
 from rst.pipeline.display import describe_plan, describe_result
@@ -50,6 +51,7 @@ def _robust_self_training(plan: Plan, student: Learner, run: Run) -> Report:
     with _timed(run, "duplicates"):
         table = screen_pool(plan.labels, run)
     with _timed(run, "teacher"):
+        leave_out_ignored(plan.labels, table, run)
         run.world.on_main(partial(adopt_twins_teacher, run))
         teacher = get_teacher(plan.teacher, table.unlabelled if table else None, run) if plan.teacher else None
     with _timed(run, "pool"):

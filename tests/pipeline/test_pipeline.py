@@ -45,7 +45,7 @@ def colours(tmp_path):
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_every_experiment_runs(shared_folder, experiment):
-    more = "model=wrn10_1 data.image_size=null data.channels=null" if experiment == "finetune" else ""
+    more = "model=wrn10_1 teacher=scratch data.image_size=null data.channels=null" if experiment == "finetune" else ""
     if experiment in ("rslad", "adaad"):
         more = f"teacher.checkpoint={smoke_run(shared_folder, 'experiment=trades evaluation.examples=8')[0]}"
     _, report = smoke_run(shared_folder, f"experiment={experiment} evaluation.examples=8 {more}")

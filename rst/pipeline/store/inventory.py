@@ -29,6 +29,7 @@ _SMALL_FILES = {
 _RESULTS = {
     "teachers": "an unfinished teacher, which its run resumes",
     "labels": "unfinished pseudo-labels, which their run resumes",
+    "features": "a backbone's features of images, which rst.suggest and teacher=pretrained share",
     "selections": "the pool images that pool.select chose",
     "duplicates": "the result of a search for copies of test images",
 }
