@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
@@ -10,16 +9,13 @@ from hydra.core.config_store import ConfigStore
 from rst.config import TrainConfig
 from rst.config._cache import CacheConfig
 from rst.config._evaluate import EvaluateConfig, evaluate_defaults
+from rst.config._files import CONF_DIR
 from rst.config._keys import declared_keys, defaults_of
 from rst.config._linear import LinearConfig
 from rst.config._predict import PredictConfig
 from rst.config._report import ReportConfig
 from rst.config._schema import Section
 from rst.config._suggest import SuggestConfig
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# Inside the package in a wheel, beside it in a checkout.
-CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
 @dataclass(frozen=True)

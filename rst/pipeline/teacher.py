@@ -39,7 +39,7 @@ def get_teacher(spec: TeacherSpec, pool: Pool | None, run: Run) -> TrainedTeache
     elif isinstance(spec, CheckpointTeacher):
         teacher = _from_checkpoint(spec, run)
     elif first := run.world.on_main(partial(find_first_teacher, run)):
-        teacher = teacher_in(run.folder / TEACHER_MODEL_FILE, first, run.cache)
+        teacher = teacher_in(run.folder / TEACHER_MODEL_FILE, first, run)
     else:
         teacher = _from_cache(spec, pool, run)
     run.world.on_main(partial(note_first_teacher, teacher, run.folder))
@@ -103,7 +103,7 @@ def _from_cache(spec: Training | BackboneTeacher, pool: Pool | None, run: Run) -
         replay_curves(to.folder, training, run, History(None, run.tracker, "teacher/"))
     own = run.folder / TEACHER_MODEL_FILE
     world.on_main(lambda: write_bytes(own, (to.folder / MODEL_FILE).read_bytes()))
-    return teacher_in(own, training["digest"], run.cache)
+    return teacher_in(own, training["digest"], run)
 
 
 def _fit_probe(spec: BackboneTeacher, pool: Pool | None, to: Destination, run: Run) -> None:

@@ -37,12 +37,12 @@ class TrainedTeacher:
     """Set for a user's function, whose network is not kept and so is not evaluated with the student."""
 
 
-def teacher_in(file: Path, digest: str, cache: Path) -> TrainedTeacher:
+def teacher_in(file: Path, digest: str, run: Run) -> TrainedTeacher:
     """The teacher always comes from its file, so that a cache hit and a miss give the same one."""
-    loaded = load_checkpoint(file, trust=True)
+    loaded = load_checkpoint(file, trust=run.trusts_own_files)
     pretrained = pretraining(loaded.description)
     outside_data = loaded.extra.get("outside_data") or (pretrained and f"the teacher's {pretrained}")
-    return TrainedTeacher(lambda: loaded.model, digest, record_inputs(loaded.description, cache), outside_data)
+    return TrainedTeacher(lambda: loaded.model, digest, record_inputs(loaded.description, run.cache), outside_data)
 
 
 def first_teacher(folder: Path) -> str | None:

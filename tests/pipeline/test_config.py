@@ -124,8 +124,9 @@ def test_a_choice_brings_its_own_values(words, expected):
 def test_resolving_leaves_nothing_to_decide(experiment):
     config = resolved(f"experiment={experiment}")
     assert resolve_settings(config, torch.device("cpu")) == config
-    # The last three need the data, and the rest change no result.
+    # The last four need the data, and the rest change no result.
     left = {"compile", "logger.mode", "trainer.accelerator", "pool.labels", "pool.drop_test_duplicates", "data.flip"}
+    left.add("data.balance")
     assert {key for key, value in flat_values(config).items() if value == "auto"} <= left
     assert not {"threat", "attack"} & set(OmegaConf.load(CONF_DIR / "experiment" / f"{experiment}.yaml"))
 
