@@ -16,7 +16,8 @@ from rst.data.augment import BatchAugmentation, to_float
 from rst.data.batch import Batch
 from rst.data.image_set import UNLABELLED, ImageSet
 from rst.data.sampling import balanced_rows, hashed, shuffled_rows
-from rst.data.stores import RandomCrops, row_blocks
+from rst.data.shards import RandomCrops
+from rst.data.stores import row_blocks
 from rst.data.transforms import resized_crop
 from rst.errors import RstError
 

@@ -2,14 +2,15 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from PIL import Image, JpegImagePlugin
 
 from rst.data.bad_files import placeholder_kind
+from rst.data.threads import in_threads
 from rst.errors import RstError
 
 MAX_JPEG_PIXELS = 260_000_000
@@ -25,6 +26,8 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class UnreadableImage(RstError):
@@ -63,6 +66,18 @@ class Encoded(NamedTuple):
         except Exception as error:  # Pillow's decoders raise OSError, SyntaxError, struct.error and more.
             reason = "not in a known image format" if isinstance(error, Image.UnidentifiedImageError) else str(error)
             raise UnreadableImage(self.name, placeholder_kind(content[:512]) or reason) from error
+
+
+def each_decoded(decode: Callable[[T], R], images: Iterable[T], chunk: int = 8) -> Iterator[R | UnreadableImage]:
+    """`decode` of each image, in threads. A broken one gives its error as its result, and costs no other's work."""
+
+    def attempt(image: T) -> R | UnreadableImage:
+        try:
+            return decode(image)
+        except UnreadableImage as error:
+            return error
+
+    return in_threads(attempt, images, chunk=chunk)
 
 
 def _open(content: bytes) -> Image.Image:

@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from rst.data.bad_files import file_errors
-from rst.data.encoded import UnreadableImage
-from rst.data.origins import PackedPaths, relative_name, root_of
+from rst.data.encoded import UnreadableImage, each_decoded
+from rst.data.origins import relative_name, root_of
 from rst.data.preprocessing import Preprocessing
 from rst.data.read_log import ReadLog
 from rst.data.readers.leftovers import describe_left_out, left_out
 from rst.data.readers.listing import files_at
 from rst.data.readers.names import matches_of
-from rst.data.threads import in_threads
 from rst.errors import RstError
 
 
@@ -24,7 +23,7 @@ class ImageFiles:
     """The image files that a path stands for, in the order of their paths."""
 
     root: Path
-    paths: PackedPaths
+    paths: list[str]
     left_out: str
     """The other files there that could be images, for a message. It is empty if there are none."""
 
@@ -40,15 +39,9 @@ class ImageFiles:
         have been tried too.
         """
 
-        def decode(path: str) -> np.ndarray | UnreadableImage:
-            try:
-                return preprocessing.read(path)
-            except UnreadableImage as error:
-                return error
-
         def readable() -> Iterator[tuple[str, np.ndarray]]:
             is_wanted = True
-            for path, result in zip(self.paths, in_threads(decode, self.paths), strict=True):
+            for path, result in zip(self.paths, each_decoded(preprocessing.read, self.paths), strict=True):
                 if isinstance(result, UnreadableImage):
                     log.unreadable(path, result.reason)
                     is_wanted = skip_unreadable
@@ -72,4 +65,4 @@ def find_image_files(path: Path) -> ImageFiles:
         others = left_out((str(match.absolute()) for match in matches_of(path)), set(found))
     # A table beside the images holds their labels or earlier predictions, and nobody expects it to be classified.
     others = [other for other in others if other.suffix.lower() not in (".csv", ".tsv", ".jsonl")]
-    return ImageFiles(root_of(path), PackedPaths(found), describe_left_out(others, root_of(path).absolute()))
+    return ImageFiles(root_of(path), found, describe_left_out(others, root_of(path).absolute()))

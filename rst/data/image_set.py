@@ -11,9 +11,9 @@ import torch
 from torch.utils import data
 
 from rst._runtime.storage import digest_of
-from rst.data.origins import Origins
 from rst.data.preprocessing import Preprocessing
-from rst.data.stores import Labels, Pixels, RandomCrops, integers_digest
+from rst.data.shards import RandomCrops, Shard
+from rst.data.stores import Pixels, integers_digest
 from rst.data.torch_datasets import stack_items
 from rst.errors import RstError
 
@@ -43,12 +43,18 @@ class ImageSet(data.Dataset[tuple[torch.Tensor, int]]):
 
     def __init__(
         self,
-        images: np.ndarray,
+        images: np.ndarray | Pixels,
         labels: np.ndarray | Sequence[int] | None = None,
         class_names: Sequence[str] | None = None,
     ) -> None:
-        pixels = Pixels([_checked_images(images)])
-        self._attach(pixels, None if labels is None else Labels.of(_checked_labels(labels, len(pixels))), class_names)
+        self._pixels = images if isinstance(images, Pixels) else Pixels([Shard(_checked_images(images))])
+        self._rows: np.ndarray | None = None
+        self._labels = None if labels is None else _checked_labels(labels, len(self._pixels))
+        self._class_names = None if class_names is None else tuple(map(str, class_names))
+        in_use = 0 if self._labels is None else int(self._labels.max(initial=-1)) + 1
+        self._num_classes = in_use if class_names is None else len(class_names)
+        if in_use > self._num_classes:
+            raise RstError(f"The labels go up to {in_use - 1}, but there are only {self._num_classes} class names.")
 
     @classmethod
     def from_dataset(cls, dataset: Any, class_names: Sequence[str] | None = None) -> "ImageSet":
@@ -65,33 +71,6 @@ class ImageSet(data.Dataset[tuple[torch.Tensor, int]]):
         if labels is None or all(label == UNLABELLED for label in labels):
             return cls(images, None, class_names)
         return cls(images, labels, names)
-
-    @classmethod
-    def _from_stores(
-        cls,
-        pixels: Pixels,
-        labels: Labels | None,
-        class_names: Sequence[str] | None,
-        origins: Origins | None = None,
-        preprocessing: Preprocessing | None = None,
-    ) -> "ImageSet":
-        """For the readers, which have checked their arrays once and must not pass over them again."""
-        image_set = cls.__new__(cls)
-        image_set._attach(pixels, labels, class_names)
-        image_set._origins, image_set._preprocessing = origins, preprocessing
-        return image_set
-
-    def _attach(self, pixels: Pixels, labels: Labels | None, class_names: Sequence[str] | None) -> None:
-        self._pixels = pixels
-        self._rows: np.ndarray | None = None
-        self._origins: Origins | None = None
-        self._preprocessing: Preprocessing | None = None
-        self._labels = labels
-        self._class_names = None if class_names is None else tuple(map(str, class_names))
-        in_use = 0 if labels is None else labels.num_classes
-        self._num_classes = in_use if class_names is None else len(class_names)
-        if in_use > self._num_classes:
-            raise RstError(f"The labels go up to {in_use - 1}, but there are only {self._num_classes} class names.")
 
     def __len__(self) -> int:
         return len(self._pixels if self._rows is None else self._rows)
@@ -113,7 +92,7 @@ class ImageSet(data.Dataset[tuple[torch.Tensor, int]]):
     @property
     def preprocessing(self) -> Preprocessing:
         """How an image file becomes an image like these: their shape, their crop and the value that was white."""
-        return self._preprocessing or Preprocessing(self.image_shape)
+        return self._pixels.preprocessing
 
     @property
     def nbytes(self) -> int:
@@ -123,7 +102,7 @@ class ImageSet(data.Dataset[tuple[torch.Tensor, int]]):
     @property
     def labels(self) -> np.ndarray | None:
         """int64 (N,), or None in a set without labels."""
-        return None if self._labels is None else self._labels.values
+        return self._labels
 
     @property
     def class_names(self) -> tuple[str, ...] | None:
@@ -147,7 +126,7 @@ class ImageSet(data.Dataset[tuple[torch.Tensor, int]]):
         """Identifies the images and their labels."""
         if self._labels is None:
             return self.images_digest
-        return digest_of([self.images_digest, self._labels.digest, self.num_classes])
+        return digest_of([self.images_digest, integers_digest(self._labels), self.num_classes])
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """A fresh, contiguous copy (n, H, W, C) of the images at `rows` (n,), in that order."""
@@ -163,7 +142,7 @@ class ImageSet(data.Dataset[tuple[torch.Tensor, int]]):
             POSIX paths from `data.path` or `pool.path` on; or None if the images have no files of their own, as in
             arrays and Parquet. In a set that joins both kinds, an image without a file gets an empty string.
         """
-        return None if self._origins is None else self._origins.file_names(self._stored_rows(rows))
+        return self._pixels.file_names(self._stored_rows(rows))
 
     def source_names(self, rows: np.ndarray) -> list[str] | None:
         """The data file that holds each of these images, or the folder in which its image file lies.
@@ -175,14 +154,13 @@ class ImageSet(data.Dataset[tuple[torch.Tensor, int]]):
             POSIX paths from `data.path` or `pool.path` on, with "." for that folder itself; or None if the images
             were not read from the user's files.
         """
-        return None if self._origins is None else self._origins.source_names(self._stored_rows(rows))
+        return self._pixels.source_names(self._stored_rows(rows))
 
     def subset(self, rows: np.ndarray) -> "ImageSet":
         """The images at `rows` (n,), as a set with the same classes. No image is read or copied."""
-        rows = self._checked_rows(rows)
         view = copy.copy(self)
-        view._rows = rows.copy() if self._rows is None else self._rows[rows]
-        view._labels = None if self._labels is None else Labels.of(self._labels.values[rows])
+        view._rows = self._stored_rows(rows)
+        view._labels = None if self._labels is None else self._labels[np.asarray(rows, np.int64)]
         return view
 
     def without_labels(self) -> "ImageSet":
@@ -206,22 +184,19 @@ class ImageSet(data.Dataset[tuple[torch.Tensor, int]]):
 
     def _relabelled(self, labels: np.ndarray, class_names: Sequence[str] | None, num_classes: int) -> "ImageSet":
         view = copy.copy(self)
-        view._labels = Labels.of(labels)
+        view._labels = labels
         view._class_names = None if class_names is None else tuple(class_names)
         view._num_classes = num_classes
         return view
 
     def _stored_rows(self, rows: np.ndarray) -> np.ndarray:
-        rows = self._checked_rows(rows)
-        return rows if self._rows is None else self._rows[rows]
-
-    def _checked_rows(self, rows: np.ndarray) -> np.ndarray:
+        """A fresh array of the places that these images have in `_pixels`."""
         rows = np.asarray(rows)
         if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
             raise RstError(f"Rows must be integers of shape (n,), not {rows.dtype} of shape {rows.shape}.")
         if rows.size and not 0 <= rows.min() <= rows.max() < len(self):
             raise IndexError(f"Rows {rows.min()} to {rows.max()} were asked of {len(self)} images.")
-        return rows.astype(np.int64, copy=False)
+        return rows.astype(np.int64) if self._rows is None else self._rows[rows.astype(np.int64)]
 
 
 def describe_shape(image_shape: Sequence[int | None]) -> str:

@@ -27,11 +27,11 @@ from rst.data.preprocessing import Preprocessing
 from rst.data.read_log import ReadLog
 from rst.data.readers.assemble import assemble
 from rst.data.readers.base import NoLabels, Options, Source
+from rst.data.readers.conversion import on_one_scale
 from rst.data.readers.formats import read_sources
 from rst.data.readers.leftovers import not_data
 from rst.data.readers.names import listed
-from rst.data.readers.pixel_values import on_one_scale
-from rst.data.readers.plan import SEEDED_SPLIT, Need, Plan, plan_dataset
+from rst.data.readers.plan import SEEDED_SPLIT, Need, plan_dataset
 from rst.data.readers.table_rows import rows_of
 from rst.data.splits import split_off_test
 from rst.data.summary import describe_classes, describe_images, describe_mirroring
@@ -114,8 +114,7 @@ def _read(data: Data, options: Options, need: Need) -> tuple[_Split | None, _Spl
         place = _locate(data, options, ("train", "test") if need == "required" else ("test",))
         options = replace(options, root=root_of(data.path or place), scales={})
         plan = plan_dataset(data, place, options, need)
-        train, test = on_one_scale(partial(_read_plan, plan, data, need), options)
-        plan.log_left_out(options)
+        train, test = on_one_scale(partial(_read_plan, *plan, data, need), options)
     if train:
         check_classes(train.images, test.images, test.file, options)
     if data.first_label is None:
@@ -149,11 +148,13 @@ def _left_by_suggest(place: Path) -> list[Path]:
     return [place / SHEETS_FOLDER, *(table for table in tables if all(len(row) == 1 for row in rows_of(table)[1:]))]
 
 
-def _read_plan(plan: Plan, data: Data, need: Need, options: Options) -> tuple[_Split | None, _Split]:
-    if not plan.train:
-        return None, _read_split(plan.test, data, options)
+def _read_plan(
+    training: list[Source], testing: list[Source], data: Data, need: Need, options: Options
+) -> tuple[_Split | None, _Split]:
+    if not training:
+        return None, _read_split(testing, data, options)
     needs_pixels = need == "required" or bool(data.test_fraction)
-    train = _read_split(plan.train, data, replace(options, needs_pixels=needs_pixels), is_training=True)
+    train = _read_split(training, data, replace(options, needs_pixels=needs_pixels), is_training=True)
     if len(np.unique(train.images.labels)) < 2:  # type: ignore[arg-type]
         raise RstError(
             f"{train.file} has one class, and a classifier needs at least two. "
@@ -168,7 +169,7 @@ def _read_plan(plan: Plan, data: Data, need: Need, options: Options) -> tuple[_S
     published = getattr(PUBLISHED.get(data.name), "class_names", None)
     if set(train.images.class_names or ()) != set(published or ()):
         data = data.model_copy(update={"name": "custom"})
-    test = _read_split(plan.test, data, replace(options, size=shape[:2], channels=shape[2]), like=train.images)
+    test = _read_split(testing, data, replace(options, size=shape[:2], channels=shape[2]), like=train.images)
     return train, test._replace(images=with_training_classes(train.images, test.images, test.file, options))
 
 

@@ -13,10 +13,10 @@ from rst.data.origins import root_of
 from rst.data.read_log import ReadLog
 from rst.data.readers.assemble import assemble
 from rst.data.readers.base import Options
+from rst.data.readers.conversion import on_one_scale
 from rst.data.readers.formats import read_sources
 from rst.data.readers.leftovers import not_data
 from rst.data.readers.names import listed
-from rst.data.readers.pixel_values import on_one_scale
 from rst.data.readers.plan import plan_pool
 from rst.data.summary import describe_images
 from rst.errors import RstError
@@ -33,8 +33,8 @@ def read_pool(
         path = _locate(pool, image_shape, cache_dir)
         options = Options(cache_dir, log, "pool", image_shape[:2], image_shape[2], pool.pixel_max)
         options = replace(options, convert=data.convert, allow_doubtful=data.allow_doubtful, root=root_of(path))
-        plan = plan_pool(path, pool.format)
-        shards = on_one_scale(partial(read_sources, plan.train), options)
+        sources = plan_pool(path, pool.format, options)
+        shards = on_one_scale(partial(read_sources, sources), options)
         for shard in shards:
             _check_shape(str(shard.source), shard.images.shape[1:], image_shape)
         if pool.name == "tiny_images":
@@ -42,8 +42,7 @@ def read_pool(
         images = assemble(shards, options)
         log.report_unread(path, _REMEDY)
         log.set_aside(not_data(path, cache_dir))
-        plan.log_left_out(options)
-    describe_images({"Pool": (images, listed(plan.train))}, options)
+    describe_images({"Pool": (images, listed(sources))}, options)
     return images
 
 

@@ -1,13 +1,13 @@
-"""What backs an ImageSet: pixels in one array or many, and labels, each with a digest of its content."""
+"""What backs an ImageSet: its shards read as one, with a digest of their content and a hash of each image."""
 
 import hashlib
 import mmap
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property, partial
 from math import prod
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -15,6 +15,9 @@ from tqdm import tqdm
 from rst._runtime.storage import memo_path, remembered
 from rst.data.array_memo import recall_array, remember_array
 from rst.data.hashes import pixel_hashes
+from rst.data.origins import relative_name
+from rst.data.preprocessing import Preprocessing
+from rst.data.shards import ImageFileArray, RandomCrops, Shard
 from rst.data.threads import in_threads
 
 BLOCK_BYTES = 1 << 24
@@ -41,9 +44,9 @@ def blocks_of(array: np.ndarray) -> Iterator[np.ndarray]:
     return (array[rows[0] : rows[-1] + 1] for rows in row_blocks(len(array), array.shape[1:]))
 
 
-def progress(description: str, total: int | None) -> tqdm:
-    """A bar over images that shows itself only if the work takes a while."""
-    return tqdm(desc=description, total=total, unit=" images", unit_scale=True, delay=2, mininterval=1, leave=False)
+def progress(description: str, total: int | None, images: Iterable[Any] | None = None) -> tqdm:
+    """A bar over images that shows itself only if the work takes a while. Iterate over it, or update it."""
+    return tqdm(images, description, total, unit=" images", unit_scale=True, delay=2, mininterval=1, leave=False)
 
 
 def integers_digest(values: np.ndarray) -> str:
@@ -61,89 +64,31 @@ class Brightness(NamedTuple):
     """Whether any two images differ."""
 
 
-class RandomCrops(NamedTuple):
-    """How to crop images for training while they are decoded from their files."""
-
-    seeds: np.ndarray
-    """One for each image."""
-    are_resized: bool
-    """Whether each box has a random size and shape, besides a random place."""
-
-
-class ImageFileStore(Protocol):
-    """Image files that stand in for a uint8 array (n, H, W, C), and are decoded whenever they are taken."""
-
-    shape: tuple[int, ...]
-    digest: str
-
-    def __len__(self) -> int: ...
-
-    def decode(self, rows: np.ndarray, crops: RandomCrops | None) -> np.ndarray: ...
-
-
 class Pixels:
-    """Shards of shape (n, H, W, C), read as if they were joined.
+    """The images of some shards, read as if they were joined.
 
-    `memo` is a file that remembers their digest. `file_facts` has an entry for each shard: its `FILE_FACTS` (n,) if
-    its images were decoded from files, and else None.
+    `memo` is a file that remembers their digest. If they were read from the user's files, `root` is the folder from
+    which on those are named.
     """
 
-    def __init__(
-        self,
-        shards: Sequence[np.ndarray | ImageFileStore],
-        memo: Path | None = None,
-        file_facts: Sequence[np.ndarray | None] = (),
-    ) -> None:
-        self._file_facts = list(file_facts) or [None] * len(shards)
+    def __init__(self, shards: Sequence[Shard], memo: Path | None = None, root: Path | None = None) -> None:
+        self._shards, self._memo, self._root = shards, memo, root
         self._hashes: np.ndarray | None = None
-        self._shards = list(shards)
-        self._arrays = [shard for shard in shards if isinstance(shard, np.ndarray)]
-        self._starts = np.cumsum([0, *map(len, shards)])
-        self._memo = memo
-        self._is_large = sum(array.nbytes for array in self._arrays) > READ_AHEAD_UP_TO_BYTES
-        _, height, width, channels = shards[0].shape
+        self._arrays = [shard.images for shard in shards if isinstance(shard.images, np.ndarray)]
+        self._starts = np.cumsum([0, *(len(shard.images) for shard in shards)])
+        self._nbytes = sum(array.nbytes for array in self._arrays)
+        _, height, width, channels = shards[0].images.shape
         self.image_shape: tuple[int, int, int] = (height, width, channels)
+        self.preprocessing = Preprocessing(self.image_shape)
         self.is_direct = not self._arrays
         """Whether every image is decoded from its file when it is taken."""
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def hashes(self, cache_dir: Path | None) -> np.ndarray:
-        """uint64 (N, k), any of which identifies an image. The first is that of its pixels before any resizing."""
-        if self._hashes is None:
-            is_large = sum(array.nbytes for array in self._arrays) >= REMEMBER_HASHES_FROM_BYTES
-            memo = memo_path(cache_dir, "hashes of images", self.digest) if cache_dir and is_large else None
-            if not memo or (hashes := recall_array(memo)) is None:
-                hashes = self._hash_each()[:, None]
-                if memo:
-                    remember_array(memo, hashes)
-            if any(facts is not None for facts in self._file_facts):
-                hashes = hashes.repeat(3, axis=1)
-                for start, facts in zip(self._starts, self._file_facts, strict=False):
-                    if facts is not None:
-                        hashes[start : start + len(facts), :2] = np.stack([facts["original"], facts["bytes"]], 1)
-            self._hashes = hashes
-        return self._hashes
-
-    def _hash_each(self) -> np.ndarray:
-        """uint64 (N,), of the pixels as they are stored. Files that are read directly are not decoded for this."""
-        self._advise(is_scattered=False)
-        parts = [np.empty(0, np.uint64)]
-        with progress("Hashing the images", len(self)) as bar:
-            for shard, facts in zip(self._shards, self._file_facts, strict=True):
-                if not isinstance(shard, np.ndarray):
-                    assert facts is not None
-                    parts.append(facts["original"])
-                    continue
-                for block in blocks_of(shard):
-                    parts.append(pixel_hashes(block))
-                    bar.update(len(block))
-        return np.concatenate(parts)
-
     def take(self, rows: np.ndarray, crops: RandomCrops | None = None) -> np.ndarray:
         """A copy (n, H, W, C) of these rows. `crops` apply to image files only."""
-        if self._is_large and len(rows):
+        if self._nbytes > READ_AHEAD_UP_TO_BYTES and len(rows):
             is_scattered = np.ptp(rows) > 8 * len(rows)
             self._advise(is_scattered=is_scattered)
             if is_scattered and crops is None:
@@ -156,15 +101,55 @@ class Pixels:
         if len(self._shards) == len(self._arrays) == 1:
             return np.ascontiguousarray(self._arrays[0][rows])
         images = np.empty((len(rows), *self.image_shape), np.uint8)
-        owners = np.searchsorted(self._starts, rows, side="right") - 1
+        owners, places = self._located(rows)
         for owner in np.unique(owners):
-            shard, is_own = self._shards[owner], owners == owner
-            own_rows = rows[is_own] - self._starts[owner]
-            if isinstance(shard, np.ndarray):
-                images[is_own] = shard[own_rows]
+            stored, is_own = self._shards[owner].images, owners == owner
+            if isinstance(stored, np.ndarray):
+                images[is_own] = stored[places[is_own]]
             else:
-                images[is_own] = shard.decode(own_rows, crops and crops._replace(seeds=crops.seeds[is_own]))
+                images[is_own] = stored.decode(places[is_own], crops and crops._replace(seeds=crops.seeds[is_own]))
         return images
+
+    def _located(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the number of its shard and its position there."""
+        owners = np.searchsorted(self._starts, rows, side="right") - 1
+        return owners, rows - self._starts[owners]
+
+    def file_names(self, rows: np.ndarray) -> list[str] | None:
+        if self._root is None or not any(shard.paths for shard in self._shards):
+            return None
+        places = ((self._shards[owner].paths, place) for owner, place in zip(*self._located(rows), strict=True))
+        return [relative_name(paths[place], self._root) if paths else "" for paths, place in places]
+
+    def source_names(self, rows: np.ndarray) -> list[str] | None:
+        if self._root is None:
+            return None
+        name = cache(partial(relative_name, root=self._root))
+        places = ((self._shards[owner], place) for owner, place in zip(*self._located(rows), strict=True))
+        return [name(os.path.dirname(each.paths[place]) if each.paths else each.source) for each, place in places]  # noqa: PTH120
+
+    def hashes(self, cache_dir: Path | None) -> np.ndarray:
+        """uint64 (N, k), any of which identifies an image. The first is that of its pixels before any resizing."""
+        if self._hashes is None:
+            is_large = self._nbytes >= REMEMBER_HASHES_FROM_BYTES
+            memo = memo_path(cache_dir, "hashes of images", self.digest) if cache_dir and is_large else None
+            if not memo or (hashes := recall_array(memo)) is None:
+                hashes = self._hash_each()[:, None]
+                if memo:
+                    remember_array(memo, hashes)
+            if any(shard.file_facts is not None for shard in self._shards):
+                hashes = hashes.repeat(3, axis=1)
+            for start, shard in zip(self._starts, self._shards, strict=False):
+                if (facts := shard.file_facts) is not None:
+                    hashes[start : start + len(facts), :2] = np.stack([facts["original"], facts["bytes"]], 1)
+            self._hashes = hashes
+        return self._hashes
+
+    def _hash_each(self) -> np.ndarray:
+        """uint64 (N,), of the pixels as they are stored. Files that are read directly are not decoded for this."""
+        blocks = self._blocks("Hashing the images")
+        parts = (pixel_hashes(block) if isinstance(block, np.ndarray) else block.facts["original"] for block in blocks)
+        return np.concatenate([np.empty(0, np.uint64), *parts])
 
     @cached_property
     def digest(self) -> str:
@@ -193,7 +178,7 @@ class Pixels:
 
     def _advise(self, *, is_scattered: bool) -> None:
         """Turn read-ahead off for random draws, or the system would read a hundred neighbours with each image."""
-        if not self._is_large or not hasattr(mmap, "MADV_RANDOM"):
+        if self._nbytes <= READ_AHEAD_UP_TO_BYTES or not hasattr(mmap, "MADV_RANDOM"):
             return
         for array in self._arrays:
             backing: object = array
@@ -203,27 +188,16 @@ class Pixels:
                 backing.madvise(mmap.MADV_RANDOM if is_scattered else mmap.MADV_NORMAL)
 
     def _hash(self) -> str:
-        self._advise(is_scattered=False)
         content = hashlib.sha256(repr(self.image_shape).encode())
-        with progress("Taking the images' digest", len(self)) as bar:
-            for shard in self._shards:
-                if not isinstance(shard, np.ndarray):
-                    content.update(shard.digest.encode())
-                    continue
-                for block in blocks_of(shard):
-                    content.update(np.ascontiguousarray(block).data)
-                    bar.update(len(block))
+        for block in self._blocks("Taking the images' digest"):
+            content.update(np.ascontiguousarray(block).data if isinstance(block, np.ndarray) else block.digest.encode())
         return content.hexdigest()[:16]
 
-
-@dataclass(frozen=True)
-class Labels:
-    """Labels (N,), with the facts that would otherwise cost a pass over them at every start."""
-
-    values: np.ndarray
-    num_classes: int
-    digest: str
-
-    @classmethod
-    def of(cls, values: np.ndarray) -> "Labels":
-        return cls(values, int(values.max(initial=-1)) + 1, integers_digest(values))
+    def _blocks(self, description: str) -> Iterator[np.ndarray | ImageFileArray]:
+        """One pass over all images, with a progress bar. Files that are read directly come undecoded, as one block."""
+        self._advise(is_scattered=False)
+        with progress(description, len(self)) as bar:
+            for shard in self._shards:
+                for block in blocks_of(shard.images) if isinstance(shard.images, np.ndarray) else [shard.images]:
+                    yield block
+                    bar.update(len(block))

@@ -16,19 +16,18 @@ def stack_items(dataset: Any) -> tuple[np.ndarray, list[Any] | None]:
     is_stream = isinstance(dataset, torch.utils.data.IterableDataset) or not hasattr(dataset, "__getitem__")
     images: list[np.ndarray] = []
     labels = []
-    with progress("Reading the data set", None if is_stream else len(dataset)) as bar:
-        for row, item in enumerate(dataset if is_stream else (dataset[row] for row in range(len(dataset)))):
-            if isinstance(item, Mapping):
-                raise RstError(f"The data set's items are dicts of {list(item)}: give (image, label) pairs.")
-            image, *rest = item if isinstance(item, tuple | list) else [item]
-            images.append(_pixels(image, row))
-            labels += [np.asarray(label) for label in rest[:1]]
-            if images[-1].shape != images[0].shape:
-                raise RstError(
-                    f"Image {row} has shape {images[-1].shape}, but image 0 has {images[0].shape}: "
-                    "give the data set a transform to one size and number of channels."
-                )
-            bar.update()
+    items = dataset if is_stream else (dataset[row] for row in range(len(dataset)))
+    for row, item in enumerate(progress("Reading the data set", None if is_stream else len(dataset), iter(items))):
+        if isinstance(item, Mapping):
+            raise RstError(f"The data set's items are dicts of {list(item)}: give (image, label) pairs.")
+        image, *rest = item if isinstance(item, tuple | list) else [item]
+        images.append(_pixels(image, row))
+        labels += [np.asarray(label) for label in rest[:1]]
+        if images[-1].shape != images[0].shape:
+            raise RstError(
+                f"Image {row} has shape {images[-1].shape}, but image 0 has {images[0].shape}: "
+                "give the data set a transform to one size and number of channels."
+            )
     if not images:
         raise RstError("The data set is empty.")
     return np.stack(images), labels or None

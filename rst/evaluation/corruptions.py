@@ -16,7 +16,8 @@ from rst._runtime.world import World
 from rst.attacks import Linf, Threat
 from rst.data.image_set import ImageSet
 from rst.data.read_log import ReadLog
-from rst.data.stores import Labels, Pixels
+from rst.data.shards import Shard
+from rst.data.stores import Pixels
 from rst.errors import RstError
 from rst.evaluation.evaluator import Evaluator, Trial
 from rst.evaluation.result import CLEAN, Evaluation, wilson_interval
@@ -141,9 +142,8 @@ def _read(path: Path | None, cache: Path, log: ReadLog) -> _CorruptedImages:
                 f"{file} holds {part.dtype} of shape {part.shape}. Each corruption must be uint8 of one shape "
                 f"({len(labels)}, height, width, channels), with a row for each label."
             )
-    pixels = Pixels(parts, memo_path(cache, "corruptions", *map(file_stamp, files.values())))
-    images = _CorruptedImages._from_stores(pixels, Labels.of(np.tile(labels, len(parts)).astype(np.int64)), None)
-    assert isinstance(images, _CorruptedImages)
+    pixels = Pixels(list(map(Shard, parts)), memo_path(cache, "corruptions", *map(file_stamp, files.values())))
+    images = _CorruptedImages(pixels, np.tile(labels, len(parts)))
     images.corruptions = list(files)
     log.summary.append(
         f"{path}: {len(files)} corruptions of {len(labels) // SEVERITIES:,} images, at {SEVERITIES} severities each."

@@ -22,14 +22,10 @@ WRITERS = {
 
 @pytest.fixture
 def conversions(monkeypatch):
-    sources, write = [], conversion._write_images
-
-    def counted(file, decoded, source):
-        sources.append(source)
-        write(file, decoded, source)
-
-    monkeypatch.setattr(conversion, "_write_images", counted)
-    return sources
+    """A progress bar stands for each."""
+    bars, progress = [], conversion.progress
+    monkeypatch.setattr(conversion, "progress", lambda *given: bars.append(given) or progress(*given))
+    return bars
 
 
 def load(path, cache):
@@ -74,12 +70,12 @@ def test_a_damaged_cache_entry_is_made_again(pattern, keep, tmp_path, cache):
 
 
 def test_a_full_disk_leaves_no_entry(tmp_path, cache, monkeypatch):
-    def fill(file, *_):
+    def fill(file, _):
         file.write(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    files.write_tiny_images(tmp_path / "p.pickle", IMAGES, LABELS)
-    monkeypatch.setattr(conversion, "_write_images", fill)
+    files.write_pickle(tmp_path / "p.pickle", IMAGES)
+    monkeypatch.setattr(np.lib.format, "write_array_header_1_0", fill)
     with pytest.raises(RstError, match="No space left"):
         load(tmp_path / "p.pickle", cache)
     assert {path.name for path in cache.glob("images/*/*")} <= {"lock"}

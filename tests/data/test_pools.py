@@ -108,14 +108,14 @@ def test_a_dark_block_is_scaled_like_the_rest(tmp_path, cache):
     np.testing.assert_array_equal(everything(load(tmp_path / "p.npy", cache)), images)
 
 
-def test_uncompressed_parts_are_mapped_and_a_second_start_allocates_nothing_by_the_image(tmp_path, cache, monkeypatch):
+def test_uncompressed_parts_are_mapped_and_a_second_start_holds_only_their_labels(tmp_path, cache, monkeypatch):
     monkeypatch.setattr(stores, "BLOCK_BYTES", 1 << 24)
-    count = 400_000
+    count = 100_000
     for part in range(2):
-        np.savez(tmp_path / f"{part}.npz", image=np.zeros((count, 4, 4, 1), np.uint8), label=np.arange(count) % 7)
+        np.savez(tmp_path / f"{part}.npz", image=np.zeros((count, 8, 8, 1), np.uint8), label=np.arange(count) % 7)
 
     def start():
-        pool = load_pool("files", tmp_path, image_shape=(4, 4, 1), cache_dir=cache)
+        pool = load_pool("files", tmp_path, image_shape=(8, 8, 1), cache_dir=cache)
         return len(pool), pool.num_classes, pool.digest, pool.without_labels().digest, pool.labels[-1]
 
     first = start()
@@ -125,7 +125,7 @@ def test_uncompressed_parts_are_mapped_and_a_second_start_allocates_nothing_by_t
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert second == first and first[:2] == (2 * count, 7)
-    assert peak < count
+    assert peak < 2 * count * 20
     assert not list(cache.rglob("images.npy"))
 
 

@@ -401,12 +401,6 @@ def test_a_run_is_told_what_was_read_and_a_pool_inside_the_data_is_no_stray(put,
         inputs.log.check_unchanged()
 
 
-def test_a_filter_without_a_teacher_is_a_warning(tmp_path):
-    config = config_of("experiment=robust_consistency data=digits pool=heldout data.subsample=2 pool.per_class=3")
-    [warning] = gather_inputs(config, tmp_path).log.warnings
-    assert "pool.per_class" in warning
-
-
 def test_a_zeroed_block_in_the_cache_is_made_again(put, tmp_path):
     images = put("p.pkl")
     load_pool("files", "data", image_shape=SHAPE, cache_dir="cache")

@@ -55,7 +55,7 @@ def test_a_conversion_is_stale_once_its_source_has_changed_or_gone(name, tmp_pat
         return sorted((entry.what, entry.state) for entry in conversions(cache))
 
     def expected(source, state):
-        return [(f"5 checked labels from {source}", state), (f"5 converted images of 6×6×3 from {source}", state)]
+        return [(f"5 converted images of 6×6×3 from {source}", state)]
 
     first, second = tmp_path / "a" / name, tmp_path / "b" / name
     WRITERS[name](first, IMAGES[:5], LABELS[:5])

@@ -1,15 +1,18 @@
 """NumPy files. Images are known by their shape, and their labels by a matching name: x_train goes with y_train."""
 
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from rst._runtime.storage import digest_of, file_stamp
 from rst.data.preprocessing import stays_as_stored
-from rst.data.readers.base import Candidates, Decoded, Options, Shard, Source
-from rst.data.readers.conversion import content_of, converted
-from rst.data.readers.listing import Listing, Snapshot
+from rst.data.readers.base import Candidates, Options, Source
+from rst.data.readers.conversion import Loaded, channel_last, content_of, converted
+from rst.data.readers.listing import Listing
 from rst.data.readers.names import IMAGE_WORDS, LABEL_WORDS, listed, plainest, qualifiers, split_of, words_of
-from rst.data.readers.pixel_values import channel_last, from_blocks
 from rst.data.readers.stored_array import StoredArray, arrays_in
+from rst.data.shards import Shard
 from rst.errors import RstError
 
 NAME_KEYS = ("class_names", "classes", "label_names")
@@ -103,17 +106,12 @@ def _class_names(images: StoredArray, stored: list[StoredArray]) -> tuple[str, .
 
 
 def _shard(images: StoredArray, labels: StoredArray | None, names: tuple[str, ...] | None, options: Options) -> Shard:
-    def decode() -> Decoded:
-        return from_blocks(images.blocks, images.shape[0], images.dtype, images.path, options.pixel_max)
-
-    files = [array.path for array in (images, labels) if array]
-    options.log.use(files)
+    options.log.use(array.path for array in (images, labels) if array)
     if not images.shape[0] or (images.offset is not None and stays_as_stored(images.dtype, options.pixel_max)):
-        pixels = channel_last(images.load(), images.path)
+        identity = digest_of([file_stamp(images.path), images.key])
+        shard = Shard(channel_last(images.load(), images.path), images.path, identity)
     else:
         key = ["array", *content_of([images.path], options), images.key]
-        pixels = converted(images.path, key, Snapshot.of(files[:1]), options, decode).images  # type: ignore[assignment]
-    identity = digest_of([(file_stamp(array.path), array.key) for array in (images, labels) if array])
-    if options.pixel_max:
-        identity += f"/{options.pixel_max}"
-    return Shard(images.path, identity, Snapshot.of(files), pixels, labels.load if labels else None, names)
+        shard = converted(images.path, [images.path], key, options, lambda: Loaded(images))
+    # The labels are copied, since a mapping would hold another file descriptor.
+    return replace(shard, labels=np.array(labels.load()) if labels else None, class_names=names)

@@ -1,23 +1,20 @@
-"""Join shards into an ImageSet. Their labels are checked and joined once, so that a second start reads none."""
+"""Join shards into an ImageSet, and check and number their labels."""
 
 import unicodedata
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from rst._runtime.storage import memo_path
-from rst.data.cache import cached, map_array, save_array
 from rst.data.image_set import MAX_CLASSES, UNLABELLED, ImageSet, describe_shape
-from rst.data.origins import DataFile, Origins
 from rst.data.preprocessing import WHITE_OF_16_BITS, Preprocessing
-from rst.data.readers.base import Options, Shard
-from rst.data.readers.listing import Snapshot
+from rst.data.readers.base import Options
 from rst.data.readers.names import listed
-from rst.data.stores import Labels, Pixels
+from rst.data.shards import Shard
+from rst.data.stores import Pixels
 from rst.errors import RstError
 
 
@@ -32,39 +29,33 @@ def assemble(shards: Sequence[Shard], options: Options) -> ImageSet:
             )
     if options.needs_pixels:
         _warn_of_copies(shards, options)
-    identities = [shard.identity for shard in shards]
-    memo = memo_path(options.cache_dir, "pixels", identities)
-    pixels = Pixels([shard.images for shard in shards], memo, [shard.file_facts for shard in shards])
-    if not len(pixels):
+    memo = memo_path(options.cache_dir, "pixels", [shard.identity for shard in shards])
+    stored = [replace(shard, source=shard.source.absolute(), labels=None) for shard in shards]
+    pixels = Pixels(stored, memo, options.root.absolute())
+    pixels.preprocessing = _preprocessing(shards, pixels.image_shape, options)
+    if not len(images := ImageSet(pixels)):
         raise RstError(f"{source} holds no images.")
-    finders = [
-        each.find_origins or partial(list, [DataFile(each.source.absolute(), len(each.images))]) for each in shards
-    ]
-    origins = Origins(options.root, finders)
-    preprocessing = _preprocessing(shards, pixels.image_shape, options)
-    without_labels = ImageSet._from_stores(pixels, None, None, origins, preprocessing)
-    if not any(shard.read_labels for shard in shards):
-        return without_labels
-
-    def load(folder: Path, entry: dict[str, Any]) -> tuple[Labels, list[str] | None, int]:
-        # Copy-on-write rather than read-only, which torch.from_numpy warns of.
-        values = map_array(folder / "labels.npy", "c")
-        return Labels(values, entry["num_classes"], entry["digest"]), entry["class_names"], entry["unlabelled"]
-
-    key = ["labels", identities, [shard.class_names for shard in shards]]
-    snapshot = Snapshot.joined([shard.snapshot for shard in shards])
-    labels, names, unlabelled = cached(options, key, source, snapshot, partial(_join, shards), load)
-    if unlabelled == len(pixels):
-        return without_labels
-    images = ImageSet._from_stores(pixels, labels, names, origins, preprocessing)
-    if not unlabelled:
+    if all(shard.labels is None for shard in shards):
         return images
-    if not is_pool and not names and labels.num_classes == 2 and not np.any(labels.values == 0):
+    labels, names = _joined_labels(shards)
+    if (unlabelled := np.count_nonzero(labels == UNLABELLED)) == len(images):
+        return images
+    classes = len(names) if names else int(labels.max()) + 1
+    if not unlabelled:
+        return images._relabelled(labels, names, classes)
+    if not is_pool and not names and classes == 2 and not np.any(labels == 0):
         raise RstError(f"{source} has the labels -1 and 1, but -1 means no label: number the classes 0 and 1.")
     outcome = "the pool's labels are not used" if is_pool else "they are left out"
-    where = source if len(shards) == 1 else listed([shard.source for shard in shards])
-    options.log.warn(f"{unlabelled:,} of the {len(pixels):,} images in {where} have no label (or -1): {outcome}.")
-    return without_labels if is_pool else images.subset(np.flatnonzero(labels.values != UNLABELLED))
+    where = listed([shard.source for shard in shards])
+    options.log.warn(f"{unlabelled:,} of the {len(images):,} images in {where} have no label (or -1): {outcome}.")
+    if is_pool:
+        return images
+    return images._relabelled(labels, names, classes).subset(np.flatnonzero(labels != UNLABELLED))
+
+
+def is_labelled(shard: Shard) -> bool:
+    """Whether any of its images has a label. The Hugging Face hub withholds a test split's by setting them to -1."""
+    return bool(np.any(_checked_labels(shard)[0] != UNLABELLED))
 
 
 def _preprocessing(shards: Sequence[Shard], image_shape: tuple[int, int, int], options: Options) -> Preprocessing:
@@ -91,7 +82,7 @@ def class_order(names: Sequence[str]) -> list[str]:
     return sorted(set(names), key=(lambda name: (int(name), name)) if all(map(str.isdecimal, names)) else None)
 
 
-def _join(shards: Sequence[Shard], folder: Path) -> dict[str, Any]:
+def _joined_labels(shards: Sequence[Shard]) -> tuple[np.ndarray, list[str] | None]:
     checked = [_checked_labels(shard) for shard in shards]
     named = [names for _, names in checked if names]
     all_names = None
@@ -99,20 +90,10 @@ def _join(shards: Sequence[Shard], folder: Path) -> dict[str, Any]:
         all_names = named[0] if all(names == named[0] for names in named) else class_order(list(chain(*named)))
     # Unreadable images go only now, so that a class keeps its number even if it loses all of its images.
     pairs = zip((renumbered(values, names, all_names) for values, names in checked), shards, strict=True)
-    values = np.concatenate(
-        [np.delete(own, list(shard.unreadable)) if shard.unreadable else own for own, shard in pairs]
-    )
-    labels = Labels.of(values)
-    if all_names and labels.num_classes > len(all_names):
-        raise RstError(f"{shards[0].source} names {len(all_names)} classes, but labels go up to {values.max()}.")
-    save_array(folder / "labels.npy", values)
-    unlabelled = int(np.count_nonzero(values == UNLABELLED))
-    return {
-        "num_classes": labels.num_classes,
-        "digest": labels.digest,
-        "class_names": all_names,
-        "unlabelled": unlabelled,
-    }
+    labels = np.concatenate([np.delete(own, list(each.unreadable)) if each.unreadable else own for own, each in pairs])
+    if all_names and labels.max() >= len(all_names):
+        raise RstError(f"{shards[0].source} names {len(all_names)} classes, but labels go up to {labels.max()}.")
+    return labels, all_names
 
 
 def renumbered(values: np.ndarray, names: Sequence[str] | None, new_names: Sequence[str] | None) -> np.ndarray:
@@ -127,9 +108,8 @@ def renumbered(values: np.ndarray, names: Sequence[str] | None, new_names: Seque
 def _checked_labels(shard: Shard) -> tuple[np.ndarray, list[str] | None]:
     """int64 labels (n,) with -1 for none, and their names, from numbers, one-hot rows or text."""
     count = len(shard.images) + len(shard.unreadable)
-    if shard.read_labels is None or not count:
+    if (values := shard.labels) is None or not count:
         return np.full(count, UNLABELLED, np.int64), None
-    values = shard.read_labels()
     if values.shape in ((count, 1), (1, count)):
         values = values.reshape(count)
     if values.ndim == 2 and len(values) == count and values.dtype.kind in "biuf":

@@ -1,17 +1,11 @@
-"""What every reader takes and gives."""
+"""What every reader takes: a source, and the options."""
 
-from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-
-from rst.data.origins import Origin
 from rst.data.read_log import ReadLog
-from rst.data.readers.listing import Snapshot
 from rst.data.readers.names import listed
-from rst.data.stores import ImageFileStore
 from rst.errors import RstError
 
 Candidates = list[tuple[Path, ...]]
@@ -85,40 +79,3 @@ class Options:
         if not self.allow_doubtful:
             raise RstError(f"{finding} {remedy}, or set data.allow_doubtful=true to read the data as it is.")
         self.log.warn(finding)
-
-
-@dataclass(frozen=True)
-class Decoded:
-    """What a conversion stores: blocks of uint8 images (n, H, W, C), and the labels as the files have them."""
-
-    blocks: Iterable[np.ndarray]
-    count: int
-    labels: np.ndarray | None = None
-    class_names: tuple[str, ...] | None = None
-    warnings: list[str] = field(default_factory=list)
-    """Each completes "The images in SOURCE …"."""
-    unreadable: dict[int, str] = field(default_factory=dict)
-    """Filled while the blocks are made."""
-    finish: Callable[[Path], dict[str, Any]] = lambda folder: {}
-    """Called with the entry's folder once the images are stored. Returns more facts for its entry.json."""
-
-
-@dataclass(frozen=True)
-class Shard:
-    """Consecutive uint8 images (n, H, W, C) of a set, from `source`."""
-
-    source: Path
-    identity: str
-    """Changes whenever the images or labels do."""
-    snapshot: Snapshot
-    images: np.ndarray | ImageFileStore
-    read_labels: Callable[[], np.ndarray] | None
-    class_names: tuple[str, ...] | None
-    unreadable: dict[int, str] = field(default_factory=dict)
-    """Why some of the source's images are not in `images`, by their position. Their labels are still there."""
-    find_origins: Callable[[], Sequence[Origin]] | None = None
-    """Set where the images came from other files than `source` itself."""
-    file_facts: np.ndarray | None = None
-    """For images that were encoded, their `FILE_FACTS` (n,)."""
-    is_centre_crop: bool = False
-    """Whether they have the crop of `convert=false`."""

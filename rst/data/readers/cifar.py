@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from rst.data.bad_files import reading
-from rst.data.readers.base import Candidates, Decoded, Options, Shard, Source
-from rst.data.readers.conversion import content_of, converted
-from rst.data.readers.listing import Listing, Snapshot
+from rst.data.readers.base import Candidates, Options, Source
+from rst.data.readers.conversion import Loaded, content_of, converted
+from rst.data.readers.listing import Listing
 from rst.data.readers.pickles import images_and_labels, text_of, unpickle, unpickled
-from rst.data.readers.pixel_values import from_arrays
+from rst.data.shards import Shard
 from rst.errors import RstError
 
 _BATCHES = {
@@ -58,12 +58,12 @@ def read(source: Source, options: Options) -> list[Shard]:
         present = {file.name for file in path.iterdir() if file.is_file()}
         files = [path / name for name in (*_batches_of(split, present), *(name for name in _META if name in present))]
 
-    def decode() -> Decoded:
+    def load() -> Loaded:
         contents = {file.name: unpickled(file) for file in files} if path.is_dir() else _unpacked(path, split)
-        return _join(contents, split, path, options)
+        return _join(contents, split, path)
 
     key = ["cifar", content_of(files, options), *([] if path.is_dir() else [split])]
-    return [converted(path, key, Snapshot.of(files), options, decode)]
+    return [converted(path, files, key, options, load)]
 
 
 def _unpacked(path: Path, split: str) -> dict[str, dict[str, Any]]:
@@ -76,7 +76,7 @@ def _unpacked(path: Path, split: str) -> dict[str, dict[str, Any]]:
     return contents
 
 
-def _join(contents: dict[str, dict[str, Any]], split: str, source: Path, options: Options) -> Decoded:
+def _join(contents: dict[str, dict[str, Any]], split: str, source: Path) -> Loaded:
     names = _batches_of(split, contents)
     if not names or not set(names) <= set(contents):
         raise RstError(
@@ -84,7 +84,8 @@ def _join(contents: dict[str, dict[str, Any]], split: str, source: Path, options
         )
     with reading(source if source.is_file() else source / names[0], "a CIFAR batch"):
         batches = [images_and_labels(contents[name], source / name) for name in names]
+        images = np.concatenate([images for images, _ in batches])
         labels = np.concatenate([labels for _, labels in batches if labels is not None])
     meta = next((contents[name] for name in _META if name in contents), {})
     class_names = tuple(map(text_of, meta.get("label_names") or meta.get("fine_label_names") or ()))
-    return from_arrays([images for images, _ in batches], source, options.pixel_max, labels, class_names or None)
+    return Loaded(images, labels, class_names or None)

@@ -4,23 +4,20 @@ import hashlib
 import os
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from rst._runtime.storage import digest_of, memo_path, remembered
+from rst._runtime.storage import memo_path, remembered
 from rst.data.encoded import Encoded, UnreadableImage
-from rst.data.origins import PackedPaths
 from rst.data.preprocessing import Preprocessing
-from rst.data.readers import idx
-from rst.data.readers.base import Candidates, Decoded, NoLabels, Options, Shard, Source
-from rst.data.readers.conversion import converted
-from rst.data.readers.direct import ImageFileArray, checked_files
-from rst.data.readers.encoded_images import decode_all, shape_for, without_pixels
+from rst.data.readers import direct, idx
+from rst.data.readers.base import Candidates, NoLabels, Options, Source
+from rst.data.readers.encoded_images import EncodedImages
 from rst.data.readers.leftovers import could_hold_images
 from rst.data.readers.listing import ListedFile, Listing, Snapshot, portable, walk
 from rst.data.readers.names import SPLIT_WORDS, listed, plainest, split_of, visible_entries
+from rst.data.shards import Shard
 from rst.data.stores import progress
 
 _DIRECT_SIDE = 224
@@ -31,10 +28,6 @@ def find(listing: Listing, split: str) -> Candidates:
     named = [sub for sub in listing.subfolders if split_of(sub.name) == split and not idx.is_name(sub)]
     named = list(filter(could_hold_images, named)) or named
     return [(each,) for each in [sub for sub in named if sub.name.lower() in SPLIT_WORDS][:1] or plainest(named)]
-
-
-def has_labels(source: Source, options: Options) -> bool:
-    return any(map(_class_of, walk(source.paths[0])))
 
 
 def read(source: Source, options: Options) -> list[Shard]:
@@ -49,10 +42,12 @@ def read(source: Source, options: Options) -> list[Shard]:
         folder = Path(os.path.commonpath([path.parent for path in paths]))
         files = [ListedFile.of(path.relative_to(folder).as_posix(), str(path)) for path in paths]
         snapshot = Snapshot.of([source.pattern] if source.pattern else paths)
+    files.sort()
+    labels = np.array(classes) if any(classes := list(map(_class_of, files))) else None
     # This comes before any decoding, since a competition's unlabelled test images may be very many.
-    if options.section == "data" and not any(map(_class_of, files)):
+    if options.section == "data" and labels is None:
         raise NoLabels.of(folder)
-    return [read_files(sorted(files), folder, snapshot, options)]
+    return [replace(read_files(files, folder, snapshot, options), labels=labels)]
 
 
 def _check_class_folders(folder: Path, files: list[ListedFile], split: str | None, options: Options) -> None:
@@ -75,18 +70,18 @@ def read_files(files: list[ListedFile], folder: Path, snapshot: Snapshot, option
                 f"With data.convert=false, images are {_DIRECT_SIDE} pixels a side unless data.image_size is set."
             )
         options = replace(options, size=options.size or (_DIRECT_SIDE, _DIRECT_SIDE), channels=options.channels or 3)
+    images = EncodedImages(folder, len(files), lambda: (Encoded(file.path) for file in files), snapshot)
     if not options.needs_pixels:
         options.log.set_aside(file.path for file in files)
-        images = (Encoded(file.path) for file in files)
-        return without_pixels(images, len(files), _classes(files), folder, snapshot, options)
+        return images.without_pixels(options)
     options.log.use(files)
-    shard = (_converted if options.convert else _direct)(files, folder, snapshot, options)
+    shard = _converted(images, files, options) if options.convert else direct.read(files, folder, options)
     for row, reason in sorted(shard.unreadable.items()):
         options.log.unreadable(files[row].path, reason)
     readable = [file for row, file in enumerate(files) if row not in shard.unreadable]
     assert shard.file_facts is not None
     _check_files(readable, shard.file_facts, folder, options)
-    return replace(shard, find_origins=partial(list, [PackedPaths(file.path for file in readable)]))
+    return replace(shard, paths=[file.path for file in readable], is_centre_crop=not options.convert)
 
 
 def _check_files(files: list[ListedFile], facts: np.ndarray, folder: Path, options: Options) -> None:
@@ -98,48 +93,28 @@ def _check_files(files: list[ListedFile], facts: np.ndarray, folder: Path, optio
         options.log.warn(f"In {folder}, only the first of several frames is read of {listed(with_frames)}.")
 
 
-def _converted(files: list[ListedFile], folder: Path, snapshot: Snapshot, options: Options) -> Shard:
+def _converted(images: EncodedImages, files: list[ListedFile], options: Options) -> Shard:
     def is_readable(row: int) -> bool:
         with suppress(UnreadableImage):
             Preprocessing((1, 1, 3), pixel_max=options.pixel_max).read(files[row].path)
             return True
         return False
 
-    def decode() -> Decoded:
-        return decode_all(lambda: (Encoded(file.path) for file in files), len(files), _classes(files), folder, options)
-
-    content = remembered(memo_path(options.cache_dir, "folder's digest", files), lambda: _digest(files, folder))
-    key = ["folder", content, options.size, options.channels]
-    return converted(folder, key, snapshot, options, decode, is_readable, is_encoded=True)
-
-
-def _direct(files: list[ListedFile], folder: Path, snapshot: Snapshot, options: Options) -> Shard:
-    facts, unreadable = checked_files(files, folder, options)
-    paths = PackedPaths(file.path for row, file in enumerate(files) if row not in unreadable)
-    preprocessing = Preprocessing(shape_for((), options, folder, []), convert=False, pixel_max=options.pixel_max)
-    images, classes = ImageFileArray(paths, preprocessing, facts), _classes(files)
-    identity = digest_of(["direct", images.digest, images.shape, sorted(unreadable), list(map(_class_of, files))])
-    labels = None if classes is None else partial(np.asarray, classes)
-    return Shard(folder, identity, snapshot, images, labels, None, unreadable, file_facts=facts, is_centre_crop=True)
+    content = remembered(memo_path(options.cache_dir, "folder's digest", files), lambda: _digest(files, images.source))
+    return images.converted(["folder", content], options, is_readable)
 
 
 def _class_of(file: ListedFile) -> str:
     return file.name.partition("/")[0] if "/" in file.name else ""
 
 
-def _classes(files: list[ListedFile]) -> np.ndarray | None:
-    return np.array(classes) if any(classes := list(map(_class_of, files))) else None
-
-
 def _digest(files: list[ListedFile], folder: Path) -> str:
     """A digest of the files' classes and bytes, by which their conversion is found."""
     content = hashlib.sha256()
-    with progress(f"Reading {folder.name}", len(files)) as bar:
-        for row, file in enumerate(files):
-            try:
-                encoded = Encoded(file.path).read()
-            except UnreadableImage:
-                encoded = f"file {row} cannot be opened".encode()
-            content.update(f"{_class_of(file)}/{file.size}/".encode() + encoded)
-            bar.update()
+    for row, file in enumerate(progress(f"Reading {folder.name}", len(files), files)):
+        try:
+            encoded = Encoded(file.path).read()
+        except UnreadableImage:
+            encoded = f"file {row} cannot be opened".encode()
+        content.update(f"{_class_of(file)}/{file.size}/".encode() + encoded)
     return content.hexdigest()[:16]

@@ -9,11 +9,13 @@ from typing import NamedTuple
 from rst.data.bad_files import reading
 from rst.data.read_log import ReadLog
 from rst.data.readers import arrays, cifar, folders, idx, parquet, pickles, svhn, tables
-from rst.data.readers.assemble import assemble
-from rst.data.readers.base import Candidates, Options, Shard, Source
+from rst.data.readers.assemble import is_labelled
+from rst.data.readers.base import Candidates, NoLabels, Options, Source
+from rst.data.readers.conversion import each_converted
 from rst.data.readers.leftovers import describe_unsupported
 from rst.data.readers.listing import Listing
 from rst.data.readers.names import is_image, listed, missing_parts, plainest, qualifiers, series_of, split_of
+from rst.data.shards import Shard
 from rst.errors import RstError
 
 DATA_SUFFIXES = {f".{name}": name for name in ("npy", "npz", "parquet", "pickle", "mat")} | {".pkl": "pickle"}
@@ -25,34 +27,28 @@ def _find_by_suffix(suffix: str, listing: Listing, split: str) -> Candidates:
     return [without_variants(files, split)] if files else []
 
 
-def _has_labels_once_read(source: Source, options: Options) -> bool:
-    """For formats that store arrays, so that no image is decoded here. Their labels may all be -1."""
-    options = replace(options, log=ReadLog(), scales={})
-    return assemble(read_sources([source], options), options).labels is not None
-
-
 class FileFormat(NamedTuple):
     name: str
     """The value of `data.format` that allows it."""
     find: Callable[[Listing, str], Candidates]
     """The candidates for a split in a folder. If there are several, the user has to choose."""
     read: Callable[[Source, Options], list[Shard]]
-    has_labels: Callable[[Source, Options], bool] = _has_labels_once_read
 
 
+_read_pickles = partial(each_converted, "pickle", pickles.load)
 # Where a split is there in several formats, the first is read.
 FORMATS = (
     FileFormat("cifar", cifar.find, cifar.read),
     FileFormat("npy", partial(_find_by_suffix, ".npy"), arrays.read),
     FileFormat("npz", partial(_find_by_suffix, ".npz"), arrays.read),
-    FileFormat("parquet", partial(_find_by_suffix, ".parquet"), parquet.read, parquet.has_labels),
-    FileFormat("pickle", partial(_find_by_suffix, ".pickle"), pickles.read),
-    FileFormat("pickle", partial(_find_by_suffix, ".pkl"), pickles.read),
-    FileFormat("mat", partial(_find_by_suffix, ".mat"), svhn.read),
-    FileFormat("folders", folders.find, folders.read, folders.has_labels),
+    FileFormat("parquet", partial(_find_by_suffix, ".parquet"), parquet.read),
+    FileFormat("pickle", partial(_find_by_suffix, ".pickle"), _read_pickles),
+    FileFormat("pickle", partial(_find_by_suffix, ".pkl"), _read_pickles),
+    FileFormat("mat", partial(_find_by_suffix, ".mat"), partial(each_converted, "svhn", svhn.load)),
+    FileFormat("folders", folders.find, folders.read),
     FileFormat("npz", arrays.find_by_keys, arrays.read),
     FileFormat("idx", idx.find, idx.read),
-    FileFormat("table", tables.find, tables.read, tables.has_labels),
+    FileFormat("table", tables.find, tables.read),
 )
 _BY_NAME = {format.name: format for format in FORMATS}
 
@@ -79,7 +75,13 @@ def without_variants(files: list[Path], split: str | None) -> tuple[Path, ...]:
 
 
 def has_labels(source: Source, options: Options) -> bool:
-    return _format(source).has_labels(source, options)
+    """Whether any of its images has a label. No image file is opened for this, and nothing is logged."""
+    options = replace(options, log=ReadLog(), scales={}, allow_doubtful=True, needs_pixels=False)
+    try:
+        # Given a shape, a reader need not look at the images' headers.
+        return any(map(is_labelled, read_sources([source], replace(options, size=(1, 1), channels=1))))
+    except NoLabels:
+        return False
 
 
 def read_sources(sources: Sequence[Source], options: Options) -> list[Shard]:
@@ -114,7 +116,7 @@ def _read_data_files(source: Source, options: Options) -> list[Shard]:
         if own := tuple(file for file in source.paths if _BY_NAME[format_of(file)].read is read):
             shards += read(replace(source, paths=own), options)
     with_images = {shard.source for shard in shards}
-    files = [file for file in source.paths if file in with_images or format_of(file) == "parquet"]
+    files = [file for file in source.paths if file in with_images]
     for gap in missing_parts(files):
         # Where a key names the files, or a glob passes over parts that are there, the gap is the user's choice.
         if source.is_explicit or (source.pattern and not any(missing_parts(Listing.of(files[0].parent).files))):

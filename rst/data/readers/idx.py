@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from rst.data.bad_files import reading
-from rst.data.readers.base import Candidates, Decoded, Options, Shard, Source
-from rst.data.readers.conversion import converted_file
+from rst.data.readers.base import Candidates, Options, Source
+from rst.data.readers.conversion import Loaded, content_of, converted
 from rst.data.readers.listing import Listing
 from rst.data.readers.names import split_of
-from rst.data.readers.pixel_values import from_arrays
+from rst.data.shards import Shard
 from rst.errors import RstError
 
 _UNSIGNED_BYTES = b"\0\0\x08"
@@ -38,12 +38,13 @@ def labels_of(images: Path) -> Path:
 
 
 def read(source: Source, options: Options) -> list[Shard]:
-    pairs = ([file, *filter(Path.is_file, [labels_of(file)])] for file in source.paths)
-    return [converted_file("idx", files, options, _decode) for files in pairs]
+    return [_shard(file, labels_of(file), options) for file in source.paths]
 
 
-def _decode(images: Path, labels: Path | None = None, *, pixel_max: float | None) -> Decoded:
-    return from_arrays([_load(images)], images, pixel_max, _load(labels) if labels else None)
+def _shard(images: Path, labels: Path, options: Options) -> Shard:
+    files = [images, labels] if labels.is_file() else [images]
+    key = ["idx", content_of(files, options)]
+    return converted(images, files, key, options, lambda: Loaded(_load(images), _load(labels) if files[1:] else None))
 
 
 def _load(path: Path) -> np.ndarray:

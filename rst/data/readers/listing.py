@@ -75,7 +75,7 @@ class Snapshot(NamedTuple):
 
     places: tuple[str, ...]
     stamp: int
-    """A sum over the files, so that it does not depend on their order, and snapshots can be joined."""
+    """A sum over the files, so that it does not depend on their order."""
 
     @classmethod
     def of(cls, places: Iterable[Path], files: Iterable[ListedFile] | None = None) -> "Snapshot":
@@ -84,7 +84,3 @@ class Snapshot(NamedTuple):
         files = (file for place in places for file in files_at(place)) if files is None else files
         stamps = (short_hash(os.fsencode(f"{file.path}/{file.size}/{file.modified}")) for file in files)
         return cls(tuple(map(str, places)), sum(stamps))
-
-    @classmethod
-    def joined(cls, snapshots: list["Snapshot"]) -> "Snapshot":
-        return cls(tuple(place for each in snapshots for place in each.places), sum(each.stamp for each in snapshots))

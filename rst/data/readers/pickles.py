@@ -7,9 +7,7 @@ from typing import IO, Any
 import numpy as np
 
 from rst.data.bad_files import reading
-from rst.data.readers.base import Decoded, Options, Shard, Source
-from rst.data.readers.conversion import converted_file
-from rst.data.readers.pixel_values import from_arrays
+from rst.data.readers.conversion import Loaded
 from rst.errors import RstError
 
 IMAGE_KEYS = ("data", "image", "images", "x")
@@ -84,11 +82,6 @@ def unpickled(path: Path) -> dict[str, Any]:
         return unpickle(file, path)
 
 
-def load(path: Path, pixel_max: float | None = None) -> Decoded:
+def load(path: Path) -> Loaded:
     with reading(path, "a pickle of arrays"):
-        images, labels = images_and_labels(unpickled(path), path)
-    return from_arrays([images], path, pixel_max, labels)
-
-
-def read(source: Source, options: Options) -> list[Shard]:
-    return [converted_file("pickle", [file], options, load) for file in source.paths]
+        return Loaded(*images_and_labels(unpickled(path), path))

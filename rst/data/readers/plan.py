@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -21,62 +21,54 @@ Need = Literal["required", "if present", "unread"]
 """Whether the training split is read: always, only for its shape and classes, or not at all."""
 
 
-@dataclass
-class Plan:
-    train: list[Source] = field(default_factory=list)
-    """The sources that are joined into the training split, or into the pool."""
-    test: list[Source] = field(default_factory=list)
-    left_out: list[tuple[Source, str | None]] = field(default_factory=list)
-    """Splits that are not read by design, each with the words that complete "The val split in PATH …", if any."""
-
-    def log_left_out(self, options: Options) -> None:
-        for source, reason in self.left_out:
-            # The files of a table that cannot be read get the warning that all stray files get.
-            with suppress(RstError):
-                labelled = tables.parsed(source, options).files if source.table else {}
-                paths = [source.table, *(file.path for file in labelled)] if source.table else source.paths
-                options.log.set_aside([*paths, *map(idx.labels_of, filter(idx.is_images, source.paths))])
-                if reason:
-                    options.log.info(f"The {source.split} split in {source} {reason}.")
-
-
-def plan_pool(path: Path, format: Format | None) -> Plan:
+def plan_pool(path: Path, format: Format | None, options: Options) -> list[Source]:
     # A pool needs no labels, so it takes those of a table only when asked to.
     finder = Finder([format] if format else set(get_args(Format)) - {"table"}, is_pool=True)
-    plan = Plan([finder.pool(path)] if path.exists() else finder.named("pool.path", path, path.parent, None))
+    sources = [finder.pool(path)] if path.exists() else finder.named("pool.path", path, path.parent, None)
     # An ambiguous test split gets the warning that all stray files get.
     with suppress(RstError):
         if path.is_dir() and (root := finder.root(path, ["train"])):
-            found = (next(finder.split(root, split), None) for split in TEST_SPLITS)
-            plan.left_out += ((source, "stays out of the pool") for source in found if source)
-    return plan
+            for source in filter(None, (next(finder.split(root, split), None) for split in TEST_SPLITS)):
+                _leave_out(source, "stays out of the pool", options)
+    return sources
 
 
-def plan_dataset(data: Data, place: Path, options: Options, train: Need) -> Plan:
-    """The splits under `place`. Unless `train` is "required", `place` may be the test split alone."""
-    finder, plan = Finder([data.format] if data.format else get_args(Format)), Plan()
-    if train == "required" or data.train or data.test_fraction:
+def plan_dataset(data: Data, place: Path, options: Options, need: Need) -> tuple[list[Source], list[Source]]:
+    """The sources of the training and of the test split. Unless the former is "required", `place` may be the latter."""
+    finder, train = Finder([data.format] if data.format else get_args(Format)), []
+    if need == "required" or data.train or data.test_fraction:
         root = _root_of_dataset(data, place, finder)
         if data.train:
-            plan.train = _named_by_key("train", data.train, place, finder, options)
+            train = _named_by_key("train", data.train, place, finder, options)
         else:
-            plan.train = _preferred(finder.split(root, "train") if root else finder.whole(place), place, options)
+            train = _preferred(finder.split(root, "train") if root else finder.whole(place), place, options)
     else:
         root = _root_of_test_set(data, place, finder)
         if root and (found := next(finder.split(root, "train"), None)):
-            if train == "unread":
-                plan.left_out.append((found, None))
+            if need == "unread":
+                _leave_out(found, None, options)
             else:
-                plan.train = _preferred(finder.split(root, "train"), place, options)
+                train = _preferred(finder.split(root, "train"), place, options)
+    if data.test_fraction:
+        return train, []
     if data.test:
-        plan.test = _named_by_key("test", data.test, place, finder, options)
-    elif root and not data.test_fraction:
-        _choose_test_split(plan, root, finder, options)
-    elif not data.test_fraction:
-        if split_of(place.stem) == "train":
-            options.log.warn(f"{place} is named as a training split, but serves as the test set.")
-        plan.test = _preferred(finder.whole(place), place, options)
-    return plan
+        return train, _named_by_key("test", data.test, place, finder, options)
+    if root:
+        return train, _test_split(root, finder, options)
+    if split_of(place.stem) == "train":
+        options.log.warn(f"{place} is named as a training split, but serves as the test set.")
+    return train, _preferred(finder.whole(place), place, options)
+
+
+def _leave_out(source: Source, reason: str | None, options: Options) -> None:
+    """Log a split that is not read by design. `reason` completes "The val split in PATH …"."""
+    # The files of a table that cannot be read get the warning that all stray files get.
+    with suppress(RstError):
+        labelled = tables.parsed(source, options).files if source.table else {}
+        paths = [source.table, *(file.path for file in labelled)] if source.table else source.paths
+        options.log.set_aside([*paths, *map(idx.labels_of, filter(idx.is_images, source.paths))])
+        if reason:
+            options.log.info(f"The {source.split} split in {source} {reason}.")
 
 
 def _root_of_dataset(data: Data, place: Path, finder: Finder) -> Path | None:
@@ -114,7 +106,7 @@ def _root_of_test_set(data: Data, place: Path, finder: Finder) -> Path | None:
     return None
 
 
-def _choose_test_split(plan: Plan, root: Path, finder: Finder, options: Options) -> None:
+def _test_split(root: Path, finder: Finder, options: Options) -> list[Source]:
     """The test split; or the validation split if there is none, or if its labels are withheld."""
     first = {split: source for split in ("train", "test") if (source := next(finder.split(root, split), None))}
     # An ambiguous validation split must not stop a run that does not need it.
@@ -124,12 +116,13 @@ def _choose_test_split(plan: Plan, root: Path, finder: Finder, options: Options)
     if [split for split, source in first.items() if source.table] == ["test"]:
         # The other splits need no table, so this one is more likely a competition's list than the labels.
         order.reverse()
-    plan.test = _preferred(finder.split(root, order[0]), root, options)
-    if len(order) == 2 and not has_labels(plan.test[0], options):
-        plan.left_out.append((first[order[0]], f"has no labels, so the {order[1]} split is the test set"))
-        plan.test = _preferred(finder.split(root, order[1]), root, options)
-    elif order == ["test", "val"]:
-        plan.left_out.append((first["val"], "is not used; data.test=val would test on it"))
+    test = _preferred(finder.split(root, order[0]), root, options)
+    if len(order) == 2 and not has_labels(test[0], options):
+        _leave_out(first[order[0]], f"has no labels, so the {order[1]} split is the test set", options)
+        return _preferred(finder.split(root, order[1]), root, options)
+    if order == ["test", "val"]:
+        _leave_out(first["val"], "is not used; data.test=val would test on it", options)
+    return test
 
 
 def _named_by_key(split: str, value: str, place: Path, finder: Finder, options: Options) -> list[Source]:

@@ -5,19 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from rst.data.bad_files import reading
-from rst.data.readers.base import Decoded, Options, Shard, Source
-from rst.data.readers.conversion import converted_file
-from rst.data.readers.pixel_values import from_arrays
+from rst.data.readers.conversion import Loaded
 from rst.errors import RstError
 
 DIGITS = tuple("0123456789")
 
 
-def read(source: Source, options: Options) -> list[Shard]:
-    return [converted_file("svhn", [file], options, _load) for file in source.paths]
-
-
-def _load(path: Path, pixel_max: float | None) -> Decoded:
+def load(path: Path) -> Loaded:
     from scipy.io import loadmat
 
     with reading(path, "a MATLAB file"), path.open("rb") as file:
@@ -28,4 +22,4 @@ def _load(path: Path, pixel_max: float | None) -> Decoded:
         if "X" not in content or "y" not in content or content["X"].ndim != 4:
             raise RstError(f"{path} is not laid out as SVHN's cropped digits are, with X (H, W, C, N) and y (N, 1).")
         images, labels = content["X"].transpose(3, 0, 1, 2), content["y"].ravel()
-        return from_arrays([images], path, pixel_max, np.where(labels == 10, 0, labels), DIGITS)
+        return Loaded(images, np.where(labels == 10, 0, labels), DIGITS)

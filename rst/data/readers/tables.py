@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rst._runtime.storage import digest_of
 from rst.data.image_set import UNLABELLED
 from rst.data.readers import folders
 from rst.data.readers.assemble import class_order
-from rst.data.readers.base import Candidates, NoLabels, Options, Shard, Source
-from rst.data.readers.listing import ListedFile, Listing, Snapshot, portable, walk
+from rst.data.readers.base import Candidates, NoLabels, Options, Source
+from rst.data.readers.listing import ListedFile, Listing, Snapshot, files_at, portable, walk
 from rst.data.readers.names import LABEL_WORDS, is_image, listed, qualifiers, split_of, without_leading_zeros
 from rst.data.readers.table_rows import rows_of
+from rst.data.shards import Shard
 from rst.errors import RstError
 
 ROBOFLOW_TABLE = "_classes.csv"
@@ -59,13 +59,6 @@ def find(listing: Listing, split: str) -> Candidates:
     return named or [(file,) for file in found if not split_of(file.stem) and _rows_of_split(rows_of(file), split)]
 
 
-def has_labels(source: Source, options: Options) -> bool:
-    try:
-        return any(text not in ("", "-1") for text in parsed(source, options).files.values())
-    except NoLabels:
-        return False
-
-
 def read(source: Source, options: Options) -> list[Shard]:
     """The images in the source's folder that its table names, in the order of their names."""
     assert source.table
@@ -79,8 +72,7 @@ def read(source: Source, options: Options) -> list[Shard]:
     files = sorted(texts)
     labels, names = _numbered([texts[file] for file in files], source.table, options)
     shard = folders.read_files(files, source.paths[0], snapshot, options)
-    identity = digest_of([shard.identity, labels.tolist()])
-    return [replace(shard, source=source.table, identity=identity, read_labels=lambda: labels, class_names=names)]
+    return [replace(shard, source=source.table, labels=labels, class_names=names)]
 
 
 def parsed(source: Source, options: Options) -> ParsedTable:
@@ -113,7 +105,7 @@ def _parse(table: Path, folder: Path, split: str | None, label_column: str | Non
             raise RstError(f"{table} labels {name!r} both {labels[file]!r} and {text!r}: give one label an image.")
     if not labels:
         raise NoLabels(f"{table} names none of the images in {folder}.")
-    snapshot = Snapshot.joined([Snapshot.of([folder], files), Snapshot.of([table])])
+    snapshot = Snapshot.of([folder, table], [*files, *files_at(table)])
     return ParsedTable(labels, missing, [header[column] for column in (image, *rivals)] if rivals else [], snapshot)
 
 
