@@ -2,9 +2,13 @@
 
 import csv
 import io
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from rst import __version__
 from rst._runtime.storage import digest_of, refuse_foreign_folder, write_bytes, write_json
@@ -62,7 +66,7 @@ def _save(folder: Path, identity: dict[str, Any], result: Result) -> None:
         files[f"{name}.{kind}"] = image.getvalue()
     for title, table in result.tables.items():
         text = io.StringIO()
-        csv.writer(text).writerows([table.columns, *table.rows])
+        csv.writer(text).writerows([list(table), *_rows(table)])
         files[f"{name}_{title}.csv"] = text.getvalue().encode()
     versions = {"rst": __version__} | {package: version(package) for package in ("numpy", "scipy", "cvxpy")}
     summary = {"format": FORMAT, "settings": identity, "results": result.summary, "files": list(files)}
@@ -72,13 +76,17 @@ def _save(folder: Path, identity: dict[str, Any], result: Result) -> None:
         write_bytes(folder / file, content)
 
 
+def _rows(columns: Mapping[str, ArrayLike]) -> list[list[Any]]:
+    return [list(row) for row in zip(*(np.asarray(cells).tolist() for cells in columns.values()), strict=True)]
+
+
 def _log(folder: Path, run_name: str, settings: Settings, identity: dict[str, Any], result: Result) -> None:
     import wandb
 
     options = settings.logger.model_dump(exclude={"name", "images"})
     try:
         with wandb_run(folder, name=run_name, job_type="linear", config=identity, **options) as run:
-            tables = {title: wandb.Table(list(table.columns), table.rows) for title, table in result.tables.items()}
+            tables = {title: wandb.Table(list(table), _rows(table)) for title, table in result.tables.items()}
             run.log({"figure": wandb.Image(str(folder / f"{settings.name}.png"))} | tables)
             run.summary.update(flatten(result.summary))
     except wandb.Error as error:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from rst.linear._arrays import Array
 from rst.linear._config import SplineAddedPoint, SplineFits
 from rst.linear._estimators import min_norm
-from rst.linear._experiments.result import COLOURS, LABELS, CsvTable, Result, panels
+from rst.linear._experiments.result import COLOURS, LABELS, Result, panels
 from rst.linear._staircase import Staircase
 
 
@@ -33,7 +33,7 @@ def spline_fits(settings: SplineFits) -> Result:
 
     points = {"t": staircase.points, "label": staircase.labels, "probability": staircase.probabilities}
     points |= {name: staircase.x @ theta for name, theta in fits.items()}
-    return Result(figure, {"points": CsvTable(points), "curves": CsvTable({"t": t, **curves})}, errors)
+    return Result(figure, {"points": points, "curves": {"t": t, **curves}}, errors)
 
 
 def spline_added_point(settings: SplineAddedPoint) -> Result:
@@ -65,9 +65,7 @@ def spline_added_point(settings: SplineAddedPoint) -> Result:
         "added": staircase.points[shown].tolist(),
         "harm_of_added": harms[shown].tolist(),
     }
-    return Result(
-        figure, {"harms": CsvTable({"t": staircase.points, "harm": harms}), "curves": CsvTable(curves)}, summary
-    )
+    return Result(figure, {"harms": {"t": staircase.points, "harm": harms}, "curves": curves}, summary)
 
 
 def _grid(staircase: Staircase) -> Array:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from rst.linear._arrays import Array
 from rst.linear._config import L1Growth, SplineGrowth
-from rst.linear._experiments.result import COLOURS, LABELS, CsvTable, Result, label_sizes, panels
+from rst.linear._experiments.result import COLOURS, LABELS, Result, label_sizes, panels
 from rst.linear._l1_growth import ThreeInputs
 from rst.linear._spline_growth import RareStairs
 
@@ -24,7 +24,7 @@ def spline_growth(settings: SplineGrowth) -> Result:
     errors_axes.plot(stairs, bound, ":", color="black", label="Lower bound on augmented")
     errors_axes.legend(frameon=False, fontsize="small")
     columns = {"standard": standard, "standard_sem": sem, "augmented": augmented, "augmented_lower_bound": bound}
-    table = CsvTable({"stairs": stairs, **columns, "ratio": augmented / standard})
+    table = {"stairs": stairs, **columns, "ratio": augmented / standard}
     return Result(figure, {"errors": table}, _summary("stairs", stairs, augmented / standard))
 
 
@@ -36,9 +36,7 @@ def l1_growth(settings: L1Growth) -> Result:
 
     figure, errors_axes = _draw(repeats, standard, augmented, "Repeats d", claimed_power=1)
     errors_axes.legend(frameon=False, fontsize="small")
-    table = CsvTable(
-        {"d": repeats, "n": sizes, "standard": standard, "augmented": augmented, "ratio": augmented / standard}
-    )
+    table = {"d": repeats, "n": sizes, "standard": standard, "augmented": augmented, "ratio": augmented / standard}
     return Result(figure, {"errors": table}, _summary("d", repeats, augmented / standard))
 
 

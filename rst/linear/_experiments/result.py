@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
@@ -15,16 +14,11 @@ COLOURS = {"standard": "#0072B2", "augmented": "#D55E00", "rst": "#009E73", "tru
 LABELS = {"standard": "Standard", "augmented": "Augmented", "rst": "RST"}
 
 
-class CsvTable:
-    def __init__(self, columns: Mapping[str, ArrayLike]) -> None:
-        self.columns = list(columns)
-        self.rows = [list(row) for row in zip(*(np.asarray(cells).tolist() for cells in columns.values()), strict=True)]
-
-
 @dataclass(frozen=True)
 class Result:
     figure: Figure
-    tables: dict[str, CsvTable]
+    tables: Mapping[str, Mapping[str, ArrayLike]]
+    """Under each table's title, its columns."""
     summary: dict[str, Any]
 
 

@@ -9,7 +9,7 @@ from numpy.polynomial import Polynomial
 
 from rst.linear._arrays import Array
 from rst.linear._config import SafeDirections
-from rst.linear._experiments.result import COLOURS, CsvTable, Result, panels
+from rst.linear._experiments.result import COLOURS, Result, panels
 from rst.linear._harm import candidate_harms
 
 _SAFE, _HARMFUL = "#BFE6DA", "#F2C9A8"
@@ -27,7 +27,7 @@ def safe_directions(settings: SafeDirections) -> Result:
     keys = [Patch(color=_SAFE, label="Safe direction"), Patch(color=_HARMFUL, label="Harmful direction")]
     figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False, fontsize="small")
     summary = {"variances": [list(pair) for pair in settings.variances], "harmful_degrees": intervals}
-    return Result(figure, {"harms": CsvTable(columns)}, summary)
+    return Result(figure, {"harms": columns}, summary)
 
 
 def harmful_angles(truth: Array, variances: Array) -> list[list[float]]:

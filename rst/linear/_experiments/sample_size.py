@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rst.linear._config import SplineSampleSize
-from rst.linear._experiments.result import COLOURS, LABELS, CsvTable, Result, label_sizes, panels
+from rst.linear._experiments.result import COLOURS, LABELS, Result, label_sizes, panels
 from rst.linear._learning_curves import expected_errors, sampled_errors
 
 # A change in error below this is round-off.
@@ -56,4 +56,4 @@ def spline_sample_size(settings: SplineSampleSize) -> Result:
             "helps_on_average_at": [n for n, change in zip(sizes, mean, strict=True) if change < -_NO_CHANGE],
             "share_of_trials_hurt": float((series[f"{name}_change"] > _NO_CHANGE).mean()),
         }
-    return Result(figure, {"errors": CsvTable(columns)}, summary)
+    return Result(figure, {"errors": columns}, summary)

@@ -4,7 +4,7 @@ import numpy as np
 
 from rst.errors import RstError
 from rst.linear._config import SplineEigenvectors, SplineLocalGlobal
-from rst.linear._experiments.result import COLOURS, CsvTable, Result, panels
+from rst.linear._experiments.result import COLOURS, Result, panels
 from rst.linear._spectrum import Spectrum
 from rst.linear._staircase import Staircase
 
@@ -28,7 +28,7 @@ def spline_eigenvectors(settings: SplineEigenvectors) -> Result:
     values = {"k": np.arange(len(functions)) + 1, "eigenvalue": spectrum.eigenvalues, "sign_changes": sign_changes}
     curves = {"t": staircase.points} | {f"q{k + 1}": function for k, function in enumerate(functions[shown])}
     summary = {"eigenvalues": spectrum.eigenvalues[shown].tolist(), "sign_changes": sign_changes[shown].tolist()}
-    return Result(figure, {"eigenvalues": CsvTable(values), "curves": CsvTable(curves)}, summary)
+    return Result(figure, {"eigenvalues": values, "curves": curves}, summary)
 
 
 def spline_local_global(settings: SplineLocalGlobal) -> Result:
@@ -57,7 +57,7 @@ def spline_local_global(settings: SplineLocalGlobal) -> Result:
     axes.set(xlabel=f"Local direction $q_{{{local}}}$", ylabel=f"Global direction $q_{{{wide}}}$")
 
     names[0] = "theta_star"
-    table = CsvTable({"vector": names, "local": arrows[:, 0], "global": arrows[:, 1]})
+    table = {"vector": names, "local": arrows[:, 0], "global": arrows[:, 1]}
     summary = {"vectors": names, "local": arrows[:, 0].tolist(), "global": arrows[:, 1].tolist()}
     return Result(figure, {"arrows": table}, summary)
 
