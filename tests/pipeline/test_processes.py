@@ -218,7 +218,7 @@ def test_a_users_experiment_file_works_or_names_the_cause(tmp_path, name, conten
     (tmp_path / "experiment" / name).write_bytes(content)
     works = message == "seed: 7"
     output = start(tmp_path, "--config-dir=. --cfg=job experiment=mine").finish(0 if works else 1)
-    assert f"\n{message}\n" in output and "beta: 6" in output if works else message in output
+    assert f"\n{message}\n" in output and "name: trades" in output if works else message in output
 
 
 def test_the_wheel_holds_the_configs_and_runs_outside_the_checkout(tmp_path):
