@@ -76,10 +76,10 @@ def _inspect(path: Path, label_column: str | None) -> _ParquetFile:
             raise RstError(f"{path} has no image column: name it img or image (it has {', '.join(schema.names)}).")
         if label is None:
             return _ParquetFile(path, file.metadata.num_rows, image, None, None)
-        # A null among numbers becomes NaN, which means no label.
-        if (labels := file.read([label])[label].to_numpy()).dtype.hasobject:
-            missing = "" if any(isinstance(value, str) for value in labels) else -1
-            labels = np.array([missing if value is None else value for value in labels])
+        # `to_numpy` would import pandas, which takes longer than listing millions of labels.
+        values = file.read([label])[label].to_pylist()
+        missing = "" if any(isinstance(value, str) for value in values) else -1
+        labels = np.array([missing if value is None else value for value in values])
         return _ParquetFile(path, file.metadata.num_rows, image, labels, _class_names(schema.metadata, label))
 
 
