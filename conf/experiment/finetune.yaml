@@ -18,7 +18,8 @@ model:
   pretrained: true
   from_teacher: auto
 
-# 1. The teacher is the pretrained network, fine-tuned on the labelled images under strong augmentation.
+# 1. The teacher is a frozen backbone, by whose features the labels spread over the pool. These keys are for
+# teacher=scratch, which fine-tunes the student's network on the labelled images, and which a run without a pool has.
 teacher:
   augment: [strong]
   label_smoothing: 0.1
@@ -41,15 +42,15 @@ pool:
   mirror: true
   temperature: 0.5
 
-# 3. The student starts from the teacher's weights, and trains against a one-step attack.
+# 3. The student trains against a one-step attack. With teacher=scratch it starts from the teacher's weights.
 objective:
   name: madry
   lambda_robust: batch
 schedule:
   epochs: 8
-  epoch_size: 960
+  epoch_size: 1280
   batch_size: 32
-  pool_fraction: 0.75
+  pool_fraction: 0.9375
   optimizer: adamw
   learning_rate: 8e-4
   weight_decay: 0.05
