@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 from collections.abc import Collection
 from itertools import chain, count
 from pathlib import Path
@@ -22,14 +23,12 @@ class LabelTable:
             raise RstError(f"{file} does not begin with the columns file and label. Mend it, or choose another out.")
         self._rows = [row + [""] * (len(header) - len(row)) for row in self._rows]
         self._file_column = header.index("file")
-        self._labels = {Path(row[self._file_column]).name: row[header.index("label")] for row in self._rows[1:]}
-
-    def has_label(self, name: str) -> bool:
-        return bool(self._labels.get(name))
+        self.labels = {name_key(row[self._file_column]): row[header.index("label")] for row in self._rows[1:]}
+        """By the `name_key` of each row's file."""
 
     def add(self, names: list[str]) -> list[tuple[int, str]]:
         """Append the files that it lacks. Returns them, each with the number that a spreadsheet gives its row."""
-        added = list(enumerate((name for name in names if name not in self._labels), len(self._rows) + 1))
+        added = list(enumerate((name for name in names if name_key(name) not in self.labels), len(self._rows) + 1))
         if not added:
             return []
         for _, name in added:
@@ -44,7 +43,12 @@ class LabelTable:
         return added
 
 
+def name_key(path: str) -> str:
+    """The same for all the ways in which a file system or a spreadsheet may spell a file's name."""
+    return unicodedata.normalize("NFC", Path(path).name).strip().casefold()
+
+
 def free_name(file: Path, taken: Collection[str] = ()) -> Path:
-    """`file`, with a number added if it exists or if its name, in lower case, is `taken`."""
+    """`file`, with a number added if it exists or if its `name_key` is `taken`."""
     names = chain([file], (file.with_stem(f"{file.stem}-{number}") for number in count(2)))
-    return next(each for each in names if not each.exists() and each.name.casefold() not in taken)
+    return next(each for each in names if not each.exists() and name_key(each.name) not in taken)

@@ -23,11 +23,11 @@ from rst.data.origins import root_of
 from rst.data.pools import read_pool
 from rst.data.preprocessing import Preprocessing
 from rst.data.read_log import ReadLog
-from rst.data.readers.listing import walk
+from rst.data.readers.listing import ListedFile, walk
 from rst.data.sampling import hashed
 from rst.errors import RstError
 from rst.pipeline.features import features_of, open_backbone
-from rst.pipeline.label_tables import LabelTable, free_name
+from rst.pipeline.label_tables import LabelTable, free_name, name_key
 from rst.pipeline.plan import Backbone
 from rst.pipeline.sheets import LARGE_TILE, captioned_sheet
 from rst.teachers.choosing import are_far, choose
@@ -93,16 +93,20 @@ def _read(path: Path, settings: SuggestConfig, cache: Path, log: ReadLog) -> Ima
     return read_pool(pool, shape, cache, log, config.Data(**data.model_dump()))  # type: ignore[arg-type]
 
 
+def _files_in(folder: Path) -> list[ListedFile]:
+    return list(walk(folder)) if folder.is_dir() else []
+
+
 def _existing(folder: Path, heap: ImageSet, settings: SuggestConfig, cache: Path) -> _Split:
-    has_images = folder.is_dir() and any(walk(folder))
-    images = _read(folder, settings, cache, ReadLog()) if has_images else heap.subset(np.arange(0))
+    images = _read(folder, settings, cache, ReadLog()) if _files_in(folder) else heap.subset(np.arange(0))
     return _Split(folder, LabelTable(folder.with_suffix(".csv")), images)
 
 
 def _add(split: _Split, images: ImageSet, root: Path, world: World) -> None:
     """Copy the images, and list those that await a label. A stopped call may have left some copies unlisted."""
     folder, rows = split.folder, np.arange(len(images))
-    taken = {Path(file.path).name.casefold() for file in walk(folder)} if folder.is_dir() else set()
+    # A row whose copy the user has deleted must not lend its label to another image of that name.
+    taken = {*split.table.labels, *(name_key(file.name) for file in _files_in(folder))}
     for row, name in enumerate(images.file_names(rows) or [""] * len(images)):
         if (source := root / name).is_file():
             content = source.read_bytes()
@@ -110,8 +114,8 @@ def _add(split: _Split, images: ImageSet, root: Path, world: World) -> None:
             source, content = Path(f"{images._stored_rows(rows)[row]}.png"), _as_png(images.take(rows[[row]])[0])
         target = free_name(folder / source.name, taken)
         write_bytes(target, content)
-        taken.add(target.name.casefold())
-    unsorted = sorted(file.name for file in walk(folder) if "/" not in file.name) if folder.is_dir() else []
+        taken.add(name_key(target.name))
+    unsorted = sorted(Path(file.path).name for file in _files_in(folder) if "/" not in file.name)
     added, reading = (
         split.table.add(unsorted),
         Preprocessing((LARGE_TILE, LARGE_TILE, 3), **images.preprocessing.keys()),
@@ -132,7 +136,7 @@ def _as_png(pixels: np.ndarray) -> bytes:
 def _tell_of_far_images(features: torch.Tensor, train: _Split, chosen: np.ndarray, world: World) -> None:
     """Far from the images that have a label; or, before any has one, from those that are to get one."""
     names = train.images.file_names(np.arange(len(train.images))) or []
-    labelled = np.flatnonzero(["/" in name or train.table.has_label(name) for name in names])
+    labelled = np.flatnonzero(["/" in name or bool(train.table.labels.get(name_key(name))) for name in names])
     is_far = are_far(features, labelled if len(labelled) else np.concatenate([np.arange(len(names)), chosen]))
     if is_far.mean() >= _FAR_FRACTION:
         new = np.count_nonzero(is_far[chosen])

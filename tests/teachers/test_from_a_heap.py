@@ -162,6 +162,15 @@ def test_names_that_clash_or_that_a_spreadsheet_would_run():
     assert (len(dataset().train), len(dataset().test)) == (8, 16)
 
 
+def test_a_row_is_listed_once_however_it_is_spelt_and_keeps_its_name():
+    for file in list(Path("heap").iterdir()):
+        file.rename(file.with_name(f"e\u0301{file.name}"))
+    suggest()
+    next(Path("out/train").iterdir()).unlink()
+    suggest()
+    assert len({row["file"] for row in rows("out/train.csv")}) == len(rows("out/train.csv")) == 9
+
+
 def test_features_survive_damage_and_only_new_images_are_computed(passes):
     suggest("test_count=0")
     Image.new("RGB", (16, 16), "pink").save("heap/pink.png")

@@ -8,10 +8,14 @@ from sklearn.linear_model import LogisticRegression
 from rst.config import Schedule
 from rst.data import ImageDataModule, ImageSet, Pool
 from rst.data.sampling import is_skewed
+from rst.pipeline.build import build_batches
+from rst.pipeline.inputs import gather_inputs
+from rst.pipeline.resolving import resolve
 from rst.teachers import probing, spreading
 from rst.teachers.choosing import are_far, choose
 from rst.teachers.probing import fit_head, held_out_probabilities
 from rst.teachers.spreading import spread_labels
+from tests.makers import config_of
 
 
 def clusters(*sizes, noise=0.15, seed=0):
@@ -75,6 +79,18 @@ def test_the_choice_covers_the_classes_and_then_what_is_missing():
 )
 def test_what_counts_as_skewed(counts, expected):
     assert is_skewed(np.arange(len(counts)).repeat(counts)) == expected
+
+
+@pytest.mark.parametrize(("counts", "expected"), [((100, 100, 5), True), ((100, 100, 60), False)])
+def test_a_run_balances_a_skewed_training_split_by_default(counts, expected, tmp_path):
+    labels = np.arange(3).repeat(counts)
+    images = np.random.default_rng(0).integers(0, 256, (len(labels), 8, 8, 3), np.uint8)
+    np.savez(tmp_path / "data.npz", x_train=images, y_train=labels, x_test=255 - images, y_test=labels)
+    config = config_of(f"experiment=madry data=custom data.path={tmp_path}/data.npz")
+    inputs = gather_inputs(config, tmp_path / "cache")
+    assert (
+        build_batches(resolve(config, inputs, torch.device("cpu")).student, inputs.labelled, None).balance == expected
+    )
 
 
 def drawn(counts, balance):
