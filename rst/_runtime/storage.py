@@ -193,6 +193,7 @@ def remembered(memo: Path | None, compute: Callable[[], T]) -> T:
     with suppress(RstError, KeyError):
         return read_json(memo, newest_format=1)["value"]
     value = compute()
-    with suppress(RstError):
-        write_json(memo, {"format": 1, "value": value})
+    if not is_read_only(memo.parent):
+        with suppress(RstError):
+            write_json(memo, {"format": 1, "value": value})
     return value

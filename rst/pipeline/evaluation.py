@@ -9,7 +9,7 @@ from torch import nn
 
 from rst.attacks import Linf
 from rst.data.splits import random_sample
-from rst.evaluation import Suite
+from rst.evaluation import Evaluation, Suite
 from rst.evaluation.result import accuracy_by_class
 from rst.evaluation.running import measure
 from rst.models import load_model
@@ -21,7 +21,6 @@ from rst.pipeline.store.run_folder import LAST_FILE, MODEL_FILE
 from rst.pipeline.trained_teacher import TrainedTeacher
 from rst.teachers import pseudo_label
 
-_ACCURACIES = ("standard_accuracy", "robust_accuracy", "standard_accuracy_all")
 _LABELLED_SAMPLE = 1000
 
 
@@ -47,9 +46,9 @@ def evaluate_run(
     run.warn("evaluation", *results["warnings"])
     if selection:
         world.say("Evaluating the last epoch's model.")
-        last = _accuracies(spec, load_model(run.folder / LAST_FILE, trust=run.trusts_own_files), "last", run)
-        selection = selection | {"chosen": "best", "best": {key: results[key] for key in last}, "last": last}
-    return results | _teacher_results(spec, teacher, results, run) | {"selection": selection}
+        last = _measure(spec, load_model(run.folder / LAST_FILE, trust=run.trusts_own_files), "last", run)
+        selection = selection | {"chosen": "best", "best": _accuracies(evaluation), "last": _accuracies(last)}
+    return results | _teacher_results(spec, teacher, evaluation, run) | {"selection": selection}
 
 
 def _labelled_accuracy(student: nn.Module, run: Run) -> float:
@@ -58,37 +57,38 @@ def _labelled_accuracy(student: nn.Module, run: Run) -> float:
     return float(np.mean(pseudo_label(student, sample, world=run.world).labels == sample.labels))
 
 
-def _teacher_results(
-    spec: Scoring, teacher: TrainedTeacher | None, results: dict[str, Any], run: Run
-) -> dict[str, Any]:
+def _teacher_results(spec: Scoring, teacher: TrainedTeacher | None, student: Evaluation, run: Run) -> dict[str, Any]:
     if teacher is None or teacher.test_accuracy is not None:
         return {"teacher_accuracy": teacher and teacher.test_accuracy, "teacher": None}
-    network, suite, most = teacher.network(), spec.suite, spec.teacher_examples
-    one_pass = Suite("pgd", suite.examples, steps=1, restarts=1, seed=suite.seed, batch_size=suite.batch_size)
-    unattacked = replace(spec, threat=Linf(0), suite=one_pass)
-    if results.get("measure", "attacked") != "attacked":
+    suite, most = spec.suite, spec.teacher_examples
+    if student.details.get("measure", "attacked") != "attacked":
         # A teacher is not trained for noise, so its smoothed accuracy would say nothing about its labels.
-        return {
-            "teacher_accuracy": _accuracies(unattacked, network, "teacher", run)["standard_accuracy"],
-            "teacher": None,
-        }
+        one_pass = Suite("pgd", 1, steps=1, restarts=1, batch_size=suite.batch_size)
+        clean = _measure(replace(spec, threat=Linf(0), suite=one_pass), teacher.network(), "teacher", run)
+        return {"teacher_accuracy": _standard_accuracy_on(student.rows, clean), "teacher": None}
     run.world.say("Attacking the teacher.")
-    if most is None or most >= results["examples"]:
-        accuracies = _accuracies(spec, network, "teacher", run)
-    else:
-        # Its standard accuracy stays on the student's images, so that the two can be compared.
-        attacked = _accuracies(replace(spec, suite=replace(suite, examples=most)), network, "attacked-teacher", run)
-        accuracies = _accuracies(unattacked, network, "teacher", run)
-        accuracies |= {"robust_accuracy": attacked["robust_accuracy"], "attacked_examples": most}
+    fewer = replace(suite, examples=most) if most is not None and most < student.examples else None
+    evaluation = _measure(replace(spec, suite=fewer or suite), teacher.network(), "teacher", run)
+    accuracies = _accuracies(evaluation)
+    if fewer:
+        accuracies |= {"standard_accuracy": _standard_accuracy_on(student.rows, evaluation), "attacked_examples": most}
     return {"teacher_accuracy": accuracies["standard_accuracy"], "teacher": accuracies}
 
 
-def _accuracies(spec: Scoring, network: nn.Module, name: str, run: Run) -> dict[str, Any]:
-    """Of a model besides the student, on the student's test images and without the diagnostics."""
+def _standard_accuracy_on(rows: np.ndarray, evaluation: Evaluation) -> float:
+    """On the student's test images, so that the two can be compared."""
+    answers = evaluation.answers
+    return float(np.mean((answers.predictions == answers.labels)[np.isin(answers.rows, rows)]))
+
+
+def _measure(spec: Scoring, network: nn.Module, name: str, run: Run) -> Evaluation:
+    """A model besides the student, on the student's test images and without the diagnostics."""
     vars(network)["learnt_images"] = run.exposure.student
     suite, folder = replace(spec.suite, diagnostic_examples=0, save_images=False), run.folder / f"evaluation-{name}"
-    evaluation = measure(
+    return measure(
         network, run.inputs.dataset.test, spec.threat, suite, world=run.world, folder=folder, allow_leak=spec.allow_leak
     )
-    results = evaluation.as_report()
-    return {key: results[key] for key in _ACCURACIES}
+
+
+def _accuracies(evaluation: Evaluation) -> dict[str, Any]:
+    return {key: getattr(evaluation, key) for key in ("standard_accuracy", "robust_accuracy", "standard_accuracy_all")}

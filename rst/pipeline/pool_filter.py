@@ -15,10 +15,11 @@ from rst._runtime.targets import locate
 from rst.data.stores import integers_digest
 from rst.errors import RstError
 from rst.pipeline.plan import Labelling
-from rst.pipeline.pool_table import PoolTable
+from rst.pipeline.pool_table import PoolTable, rows_left_out
 from rst.pipeline.run import Run
 from rst.pipeline.store.cache import load_or_make_arrays, load_or_make_shards
 from rst.pipeline.store.record import record_inputs
+from rst.pipeline.store.run_folder import CHECKPOINT_FILE
 from rst.teachers import PseudoLabels
 from rst.teachers.relevance import RelevanceModel, RelevantFraction
 
@@ -26,6 +27,7 @@ from rst.teachers.relevance import RelevanceModel, RelevantFraction
 _CLEAN_FROM, _WARN_BELOW = 0.85, 0.75
 # An image's rank is the teacher's confidence plus this times its score from the relevance model.
 _RELEVANCE_WEIGHT = 3.0
+_IRRELEVANT = "looks irrelevant"
 
 
 def filter_pool(spec: Labelling, labels: PseudoLabels, labels_key: str, table: PoolTable, run: Run) -> None:
@@ -55,12 +57,21 @@ def _all(spec: Labelling, labels: PseudoLabels, labels_key: str, table: PoolTabl
 
 
 def _auto(spec: Labelling, labels: PseudoLabels, labels_key: str, table: PoolTable, run: Run) -> None:
-    """Keeps as many images as are estimated to be relevant."""
+    """A student that has begun keeps its images, also if an older release chose them in another way."""
+    found = _irrelevant_rows(labels, labels_key, table, run)
+    has_begun = run.world.on_main((run.folder / CHECKPOINT_FILE).exists)
+    earlier = run.world.on_main(partial(rows_left_out, run.folder, _IRRELEVANT)) if has_begun else None
+    if len(rows := found if earlier is None else earlier):
+        table.leave_out(rows, _IRRELEVANT)
+
+
+def _irrelevant_rows(labels: PseudoLabels, labels_key: str, table: PoolTable, run: Run) -> np.ndarray:
+    """All but as many images as are estimated to be relevant."""
     candidates = table.kept
     fraction, model = _estimate(run, table)
     if fraction.upper >= _CLEAN_FROM:
         run.world.say("The pool looks like the labelled images, so pool.select=auto keeps all of it.")
-        return
+        return candidates[:0]
     run.world.say(f"About {fraction.estimate:.0%} of the pool looks like the labelled images.")
     scores = load_or_make_shards(
         run.cache / "selections" / digest_of([_relevance_key(run, table), labels_key]),
@@ -71,8 +82,8 @@ def _auto(spec: Labelling, labels: PseudoLabels, labels_key: str, table: PoolTab
         run.folder,
     )["scores"]
     table.ranking = labels.confidence + _RELEVANCE_WEIGHT * scores
-    best = np.argsort(-table.ranking[candidates], kind="stable")[: max(1, round(fraction.estimate * len(candidates)))]
-    table.keep_only(candidates[best], "looks irrelevant")
+    order = np.argsort(-table.ranking[candidates], kind="stable")
+    return candidates[order[max(1, round(fraction.estimate * len(candidates))) :]]
 
 
 def _by_function(spec: Labelling, labels: PseudoLabels, labels_key: str, table: PoolTable, run: Run) -> None:

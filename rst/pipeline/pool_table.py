@@ -111,3 +111,11 @@ class PoolTable:
 
     def _confidences(self, rows: np.ndarray) -> Iterator[str]:
         return repeat("") if self.confidence is None else (f"{each:.6g}" for each in self.confidence[rows].tolist())
+
+
+def rows_left_out(folder: Path, reason: str) -> np.ndarray | None:
+    """The rows that have this reason in a run's pool.csv, or None without that file."""
+    if not (folder / POOL_FILE).exists():
+        return None
+    with (folder / POOL_FILE).open(encoding="utf-8-sig", newline="") as file:
+        return np.fromiter((int(line["row"]) for line in csv.DictReader(file) if line["reason"] == reason), np.int64)

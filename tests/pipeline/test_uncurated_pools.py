@@ -13,6 +13,7 @@ from sklearn.kernel_ridge import KernelRidge
 
 from rst.data import ImageSet
 from rst.data.duplicates import DuplicateFinder
+from rst.pipeline import pool_filter
 from rst.pipeline.store import cache
 from rst.teachers.relevance import RelevanceModel
 from tests.makers import smoke_run
@@ -103,7 +104,7 @@ def test_the_leave_one_out_scores_are_those_of_a_fit_without_the_image():
     assert scores + model._thresholds.numpy() == pytest.approx(fit.predict(features[45:46])[0], abs=1e-4)
 
 
-def test_auto_keeps_the_relevant_part_and_all_of_a_clean_pool(tmp_path):
+def test_auto_keeps_the_relevant_part_and_all_of_a_clean_pool(tmp_path, monkeypatch):
     order = np.random.default_rng(0).permutation(1797)
     (x_train, y_train), (x_test, y_test) = digits(order[:300]), digits(order[300:350])
     np.savez(tmp_path / "data.npz", x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
@@ -121,6 +122,14 @@ def test_auto_keeps_the_relevant_part_and_all_of_a_clean_pool(tmp_path):
     assert 0.3 < summary["relevant_fraction"] < 0.5
     assert summary["sources"]["digits.npy"]["kept"] > 0.9 * 200 and summary["sources"]["junk.npy"]["kept"] < 400 / 4
     assert summary["left_out"] == {"looks irrelevant": 600 - report["pool"]} and (folder / "pool.png").exists()
+
+    # A student that has begun keeps its images when the estimate changes, as it may with a release.
+    chosen = kept_by_file(folder)
+    for name in ("report.json", "training.json"):
+        (folder / name).unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(pool_filter, "_CLEAN_FROM", 0)
+        assert kept_by_file(smoke_run(tmp_path, f"{words} pool.select=auto")[0]) == chosen
     for select in ("all", "auto"):
         _, report = smoke_run(tmp_path, f"{words}/digits.npy pool.select={select}")
         assert "pool.select" not in report["warning_keys"] and report["pool"] == 200
