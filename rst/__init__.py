@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rst._python import RunResult, run
+    from rst._python import RunResult, run, suggest_images
     from rst.errors import RstError
     from rst.models import export_model, load_model, save_model
     from rst.pipeline.prediction import predict_images
@@ -19,8 +19,18 @@ _HOMES = {
     "predict_images": "rst.pipeline.prediction",
     "run": "rst._python",
     "save_model": "rst.models",
+    "suggest_images": "rst._python",
 }
-__all__ = ["RstError", "RunResult", "export_model", "load_model", "predict_images", "run", "save_model"]
+__all__ = [
+    "RstError",
+    "RunResult",
+    "export_model",
+    "load_model",
+    "predict_images",
+    "run",
+    "save_model",
+    "suggest_images",
+]
 
 
 def __getattr__(name: str) -> Any:

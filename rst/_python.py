@@ -1,4 +1,4 @@
-"""`rst.run`: what `python -m rst.train` does, as one call."""
+"""What `python -m rst.train` and `python -m rst.suggest` do, each as one call."""
 
 import html
 import os
@@ -12,18 +12,20 @@ import numpy as np
 from torch import nn
 
 from rst._cli.layering import key_of
-from rst._cli.main import compose_training
+from rst._cli.main import compose_call
 from rst._runtime.hardware import pick_device
 from rst._runtime.storage import cache_folder
 from rst._runtime.world import World
 from rst.config import TrainConfig
 from rst.config._schema import validate
+from rst.config._suggest import SuggestConfig
 from rst.data.in_memory import stored_as_file
 from rst.errors import RstError
 from rst.models.loading import Checkpoint, load_checkpoint
 from rst.pipeline.checkpoint_export import export_alone
 from rst.pipeline.display import describe_result
 from rst.pipeline.prediction import class_probabilities
+from rst.pipeline.suggesting import write_suggestions
 from rst.pipeline.train import run_command
 
 
@@ -108,13 +110,13 @@ def run(
         >>> result.predict(np.zeros((2, 8, 8), np.uint8), probabilities=True).shape
         (2, 10)
     """
-    words = [f"experiment={experiment}", *(overrides.split() if isinstance(overrides, str) else overrides)]
+    words = [f"experiment={experiment}", *_words(overrides)]
     if test is not None and train is None:
         raise RstError("test= needs train= as well. To evaluate a model on other images, use rst.evaluation.evaluate.")
     typed = set(map(key_of, words))
     groups = {"data": "custom" if train is not None else None, "pool": "files" if pool is not None else None}
     implied = [f"{group}={option}" for group, option in groups.items() if option and group not in typed]
-    values, user_set = compose_training([*implied, *words])
+    values, user_set = compose_call("train", [*implied, *words])
     cache = cache_folder(values["cache_dir"])
     if pool is not None:
         values["pool"]["path"] = stored_as_file(pool, "pool", cache)
@@ -126,3 +128,33 @@ def run(
     world = World(pick_device(config.trainer.accelerator, config.trainer.device_indices[0]))
     folder, report = run_command(config, world, user_set=user_set)
     return RunResult(folder.absolute(), report)
+
+
+def suggest_images(
+    images: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    count: int = 20,
+    test_count: int = 50,
+    overrides: Sequence[str] = (),
+) -> Path:
+    """Choose which images of a heap to label, as `python -m rst.suggest` does. A later call keeps their labels.
+
+    Args:
+        images: The heap: a folder, a file or a pattern.
+        out: The folder for the chosen images, their contact sheets, and the tables train.csv and test.csv.
+        count: How many images to train on.
+        test_count: How many to test on.
+        overrides: The command's other words, such as `["data.image_size=160"]`.
+
+    Returns:
+        The folder `out`, which `run` takes as `train` once the tables are filled in.
+    """
+    words = [f"images={images}", f"out={out}", f"count={count}", f"test_count={test_count}", *_words(overrides)]
+    settings = validate(SuggestConfig, compose_call("suggest", words)[0])
+    write_suggestions(settings, World(pick_device(settings.trainer.accelerator)))
+    return settings.out
+
+
+def _words(overrides: Sequence[str]) -> list[str]:
+    return overrides.split() if isinstance(overrides, str) else list(overrides)

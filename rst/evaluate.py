@@ -11,11 +11,9 @@ python -m rst.evaluate checkpoint=runs/MY_RUN evaluation=corruptions data.path=C
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
-
 from rst._cli import run
 from rst._cli.launch import run_on_ranks
+from rst._cli.sweeps import in_sweep
 from rst._runtime.storage import cache_folder
 from rst.config import Evaluation
 from rst.config._evaluate import EvaluateConfig
@@ -29,7 +27,7 @@ if TYPE_CHECKING:
 
 def job(values: dict[str, Any]) -> str:
     matches = matches_of(values["checkpoint"])
-    if matches or HydraConfig.get().mode == RunMode.MULTIRUN:
+    if matches or in_sweep():
         # With several evaluations, run_dir holds their folders.
         values = values | {"runs_root": values["run_dir"] or values["runs_root"], "run_dir": None}
     if len(matches) > 1 and values["export"]:

@@ -25,7 +25,6 @@ from rst.config import TrainConfig
 from rst.config._schema import validate
 from rst.errors import RstError
 from rst.pipeline.store.resuming import resumed_config
-from rst.pipeline.store.run_folder import Report, standard_accuracy
 
 if TYPE_CHECKING:
     from rst._runtime.world import World
@@ -46,15 +45,18 @@ def _config(values: dict[str, Any], *, in_sweep: bool) -> TrainConfig:
 def _job(values: dict[str, Any]) -> JobResult:
     config = _config(values, in_sweep=in_sweep())
 
-    def work(world: "World") -> tuple[Path, Report]:
+    def work(world: "World") -> JobResult:
         # Imported late: a mistake in the config is reported before torch has loaded.
+        from rst.pipeline.display import result_line
         from rst.pipeline.train import run_command
 
-        return run_command(config, world, user_set=user_set_keys(), swept=swept_values(), on_folder=note_folder)
+        brief = in_sweep() and HydraConfig.get().job.num > 0
+        folder, report = run_command(
+            config, world, user_set=user_set_keys(), swept=swept_values(), on_folder=note_folder, brief=brief
+        )
+        return JobResult(f"{result_line(report)}, {folder}", report)
 
-    folder, report = run_on_ranks(config.trainer, work, spread_over_gpus=config.spread_over_gpus)
-    summary = f"standard {standard_accuracy(report):.1%}, robust {report['robust_accuracy']:.1%}, {folder}"
-    return JobResult(summary, report)
+    return run_on_ranks(config.trainer, work, spread_over_gpus=config.spread_over_gpus)
 
 
 def _dry_run(jobs: list[PlannedJob]) -> None:

@@ -1,13 +1,29 @@
-"""Writes the tables of docs/keys.md from the commands' schemas, when the site is built."""
+"""The tables of all keys, from the commands' schemas. The site has them in keys.md.
+
+Run as a script, it writes them into conf/README.md, where they can be read in a clone.
+"""
 
 import html
 import json
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from rst._cli.commands import COMMANDS
 from rst.config._keys import declared_keys, defaults_of
 from rst.config._schema import flatten
+
+README = Path(__file__).parents[1] / "conf/README.md"
+_OPENING = """# Keys
+
+These defaults hold until an experiment, a budget or another group in this folder changes them.
+`python scripts/key_tables.py` writes this file from the schemas in `rst/config`.
+
+"""
+
+
+def readme() -> str:
+    return _OPENING + key_tables()
 
 
 def define_env(env: Any) -> None:
@@ -56,3 +72,7 @@ def _shown(default: Any) -> str:
 
 def _escaped(text: str) -> str:
     return html.escape(text, quote=False).translate({ord(mark): f"\\{mark}" for mark in "|*_[]"})
+
+
+if __name__ == "__main__":
+    README.write_text(readme(), encoding="utf-8")

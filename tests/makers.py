@@ -1,6 +1,7 @@
 """Small networks, batches and runs for the tests."""
 
 import numpy as np
+import pytest
 import torch
 
 from rst._cli import compose
@@ -82,3 +83,12 @@ def same_weights(first, second):
 
     first, second = load_file(first), load_file(second)
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def save_small_backbone(folder):
+    """A ViT of one layer with random weights, which was made for 224 pixels, for `local-dir:FOLDER`."""
+    timm = pytest.importorskip("timm")
+    torch.manual_seed(0)
+    size = {"depth": 1, "embed_dim": 24}
+    network = timm.create_model("vit_tiny_patch16_224", **size)
+    timm.models._hub.save_for_hf(network, folder, model_args=size, safe_serialization=True)

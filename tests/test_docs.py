@@ -111,6 +111,11 @@ def test_the_table_of_papers_names_every_method(group):
     assert {file.stem for file in (ROOT / "conf" / group).glob("*.yaml")} - named <= {"auto", "custom"}
 
 
+def test_the_list_of_keys_in_a_clone_is_up_to_date():
+    script = runpy.run_path(str(ROOT / "scripts/key_tables.py"))
+    assert script["README"].read_text(encoding="utf-8") == script["readme"](), "run python scripts/key_tables.py"
+
+
 def test_the_version_is_the_same_everywhere():
     assert yaml.safe_load((ROOT / "CITATION.cff").read_text(encoding="utf-8"))["version"] == __version__
     assert re.findall(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(encoding="utf-8"), re.M)[0] == __version__

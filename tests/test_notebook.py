@@ -1,57 +1,32 @@
 """The notebook in docs/ runs from top to bottom. Its cells are plain Python, so that needs no Jupyter."""
 
-import csv
-import importlib.metadata
 import json
-import os
-import subprocess
 from pathlib import Path
 
 import pytest
-from PIL import Image
+import torch
 
-ROOT = Path(__file__).parents[1]
-NOTEBOOK = json.loads((ROOT / "docs/own_images.ipynb").read_text(encoding="utf-8"))
-CELLS = ["".join(cell["source"]) for cell in NOTEBOOK["cells"] if cell["cell_type"] == "code"]
-SMALLER = {
-    "IMAGE_SIZE": 8,
-    "SWEEP": "objective.beta=1,6",
-    "LENGTH": "budget=sprint schedule.epochs=1 schedule.epoch_size=256 watch.examples=8 evaluation.examples=16 "
-    "evaluation.diagnostic_examples=0 trainer.accelerator=cpu",
-}
+from tests.makers import save_small_backbone
+
+NOTEBOOK = json.loads((Path(__file__).parents[1] / "docs/own_images.ipynb").read_text(encoding="utf-8"))
+SETTINGS, *CELLS = ("".join(cell["source"]) for cell in NOTEBOOK["cells"] if cell["cell_type"] == "code")
 
 
-@pytest.mark.slow
-def test_the_notebook_goes_from_images_to_a_figure_and_predictions(tmp_path, monkeypatch, capsys):
+def test_the_notebook_goes_from_a_heap_to_predictions(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
-    assert importlib.metadata.version("robust-self-training"), "the notebook would install it"
+    save_small_backbone("backbone")
     names = {}
-    exec(CELLS[0], names)
-    assert SMALLER.keys() <= names.keys()
-    names |= SMALLER
-    for cell in CELLS[1:-2]:
+    exec(SETTINGS, names)
+    # Small networks take the place of the pretrained ones, so that nothing is downloaded.
+    names["READING"] += ["teacher.backbone=local-dir:backbone", "teacher.resolution=32", "cache_dir=cache"]
+    names["TRAINING"] += ["model=whitening_net", "budget=smoke", "trainer.accelerator=cpu", "evaluation.examples=4"]
+    names["COUNT"] = 100
+    for cell in CELLS:
         exec(cell, names)
-    assert isinstance(eval(CELLS[-2], names), Image.Image)
-    exec(CELLS[-1], names)
-    with Path("predictions.csv").open(encoding="utf-8") as file:
-        assert len(list(csv.DictReader(file))) == len(list(Path("sample_images/test").glob("*/*.png"))) == 300
-    printed = capsys.readouterr().out
-    assert "| TRADES | 1 | 1 |" in printed and "| TRADES | 6 | 1 |" in printed
 
-
-def test_without_rst_the_notebook_installs_an_uploaded_wheel_or_says_what_to_upload(tmp_path, monkeypatch):
-    def absent(name):
-        raise importlib.metadata.PackageNotFoundError(name)
-
-    def refuse(command, **options):
-        raise InterruptedError(" ".join(command[2:]))
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(importlib.metadata, "version", absent)
-    monkeypatch.setattr(subprocess, "Popen", refuse)
-    with pytest.raises(FileNotFoundError, match="Upload the wheel"):
-        exec(CELLS[0] + "\n" + CELLS[1], {})
-    (tmp_path / "robust_self_training-0.1.0-py3-none-any.whl").touch()
-    with pytest.raises(InterruptedError, match=r"-m pip install --quiet robust_self_training-0\.1\.0"):
-        exec(CELLS[0] + "\n" + CELLS[1], {})
+    result, predictions = names["result"], names["predictions"]
+    assert result.report["labelled"] == 100 and result.report["teacher_accuracy"] > 0.3
+    is_right = predictions["class"] == predictions.file.map(names["known_labels"])
+    assert len(predictions) == 50 and is_right.mean() == pytest.approx(result.report["standard_accuracy_all"])
+    images = torch.rand(2, 3, 32, 32)
+    torch.testing.assert_close(torch.export.load(result.folder / "model.pt2").module()(images), result.model(images))

@@ -56,18 +56,18 @@ def compose(config_name: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
         return _plain(_compose(COMMANDS[config_name], overrides))
 
 
-def compose_training(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
-    """The config of `rst.train` with these words, and the keys that they set. Any mistake is an `RstError`."""
-    words = with_tidy_config_dir(list(words), CONF_DIR)
+def compose_call(config_name: str, words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """For a call from Python: a command's config, and the keys that the words set. Any mistake is an `RstError`."""
+    command, words = COMMANDS[config_name], with_tidy_config_dir(list(words), CONF_DIR)
     folders = [word for flag, folder in pairwise(words) if flag in CONFIG_DIR_FLAGS for word in (flag, folder)]
     overrides = [word for word in words if word not in folders]
     if any(word in _SWEEP_FLAGS or word.startswith(("sweep=", "launcher=")) for word in overrides):
         raise RstError("A call makes one run. For a sweep, use a loop or python -m rst.train -m.")
     try:
         with _own_hydra():
-            return _plain(_compose(COMMANDS["train"], overrides + _search_path(words))), user_set_keys()
+            return _plain(_compose(command, overrides + _search_path(words))), user_set_keys()
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        raise RstError(_explain(error, COMMANDS["train"])) from None
+        raise RstError(_explain(error, command)) from None
 
 
 @contextmanager

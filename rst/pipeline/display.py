@@ -91,6 +91,10 @@ def describe_result(report: Report, folder: Path) -> str:
     return "\n".join([*lines, f"Report: {folder / REPORT_FILE}"])
 
 
+def result_line(report: Report) -> str:
+    return f"standard {standard_accuracy(report):.1%}, robust {report['robust_accuracy']:.1%}"
+
+
 def _class_counts(plan: Plan, run: Run) -> str:
     """The rarest class first, since a long list is cut short."""
     labelled = run.inputs.labelled

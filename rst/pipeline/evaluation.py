@@ -41,7 +41,9 @@ def evaluate_run(
     info = world.on_main(
         partial(write_model_info, run.folder, results, spec.data_name, network_label(student.description))
     )
-    for line in accuracy_by_class(results) + evaluation.notes + info:
+    # Whoever trains on their own images wants to see the weak classes at once. For other data, the report has them.
+    by_class = accuracy_by_class(results) if spec.data_name == "custom" else []
+    for line in info if run.is_brief else by_class + evaluation.notes + info:
         world.say(line)
     run.warn("evaluation", *results["warnings"])
     if selection:
@@ -66,7 +68,8 @@ def _teacher_results(spec: Scoring, teacher: TrainedTeacher | None, student: Eva
         one_pass = Suite("pgd", 1, steps=1, restarts=1, batch_size=suite.batch_size)
         clean = _measure(replace(spec, threat=Linf(0), suite=one_pass), teacher.network(), "teacher", run)
         return {"teacher_accuracy": _standard_accuracy_on(student.rows, clean), "teacher": None}
-    run.world.say("Attacking the teacher.")
+    if not run.is_brief:
+        run.world.say("Attacking the teacher.")
     fewer = replace(suite, examples=most) if most is not None and most < student.examples else None
     evaluation = _measure(replace(spec, suite=fewer or suite), teacher.network(), "teacher", run)
     accuracies = _accuracies(evaluation)

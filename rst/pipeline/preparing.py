@@ -49,7 +49,7 @@ class PreparedRun(NamedTuple):
     """What both settings.json and report.json say about which run this is."""
 
 
-def prepare_run(asked: TrainConfig, world: World, swept: Mapping[str, str]) -> PreparedRun:
+def prepare_run(asked: TrainConfig, world: World, swept: Mapping[str, str], *, brief: bool = False) -> PreparedRun:
     """Read the data, resolve the config and find the run's folder.
 
     `swept` are this run's values of the keys that its sweep varies, which go into a new folder's name.
@@ -98,6 +98,7 @@ def prepare_run(asked: TrainConfig, world: World, swept: Mapping[str, str]) -> P
         feeding=Feeding.of_training(inputs.labelled, threat=config.threat, attack=config.attack, test=test).as_extra(),
         student_key=identity.student,
         twins=partial(twin_folders, identity, record, {config.runs_root, folder.parent}),
+        is_brief=brief,
     )
     has_no_record = asked.resume and world.on_main(partial(stored_inputs, folder)) is None
     return PreparedRun(plan, run, None if has_no_record else record, _names(asked, identity, record))

@@ -44,6 +44,8 @@ class Run:
     student_key: str
     twins: Callable[[], list[Path]]
     """Finds the runs that differ from this one in their evaluation alone."""
+    is_brief: bool
+    """Whether to print little besides warnings, as a sweep's later jobs do."""
     warnings: list[RunWarning] = field(default_factory=list)
     tracker: "wandb.Run | None" = None
 

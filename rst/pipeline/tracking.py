@@ -37,7 +37,7 @@ def tracked(run: Run, logger: Logger, record: Mapping[str, Any]) -> Iterator[Run
         config=record["settings"] | {name: record[name] for name in _IN_CONFIG} | sizes,
     ) as active:
         where = f"offline, in {run.folder / 'wandb'}" if active.offline else active.url
-        if not active.disabled:
+        if not (active.disabled or (active.offline and run.is_brief)):
             run.world.say(f"{'W&B':<8} {where}")
         yield replace(run, tracker=active)
 

@@ -18,7 +18,7 @@ from rst.models.architectures import network_label
 from rst.pipeline.backbone import leave_out_ignored
 from rst.pipeline.build import Learner, build
 from rst.pipeline.checks import setting_warnings
-from rst.pipeline.display import describe_plan, describe_result
+from rst.pipeline.display import describe_plan, describe_result, result_line
 from rst.pipeline.duplicates import screen_pool
 from rst.pipeline.evaluation import evaluate_run
 from rst.pipeline.plan import Plan
@@ -93,6 +93,7 @@ def run_command(
     user_set: Iterable[str] = (),
     swept: Mapping[str, str] | None = None,
     on_folder: Callable[[Path], None] | None = None,
+    brief: bool = False,
 ) -> tuple[Path, Report]:
     """`run_experiment`, with what only the command line knows.
 
@@ -102,12 +103,14 @@ def run_command(
         user_set: The keys that were set on the command line. Those that have no effect get a warning.
         swept: This run's values of the keys that its sweep varies.
         on_folder: Is told the run's folder as soon as that is known.
+        brief: Leave out the header and the tables, which a sweep prints for its first job alone.
     """
     if config.dry_run:
         raise RstError("dry_run=true is for the command python -m rst.train. From Python, leave it unset.")
     if config.resume and (report := read_report(config.resume)):
-        return _finished_before(config.resume, report, world)
-    prepared = plan, run, record, _ = prepare_run(config, world, swept or {})
+        world.say(_finished_before(config.resume, report) + "\n" + describe_result(report, config.resume))
+        return config.resume, report
+    prepared = plan, run, record, _ = prepare_run(config, world, swept or {}, brief=brief)
     if on_folder:
         on_folder(run.folder)
     warnings = setting_warnings(plan, config, user_set)
@@ -120,8 +123,8 @@ def run_command(
     )
     world.on_main(partial(_tidy_up, run, config.keep_checkpoint))
     if not is_new:
-        return _finished_before(run.folder, report, world)
-    world.say(describe_result(report, run.folder))
+        world.say(_finished_before(run.folder, report))
+    world.say(result_line(report) if brief else describe_result(report, run.folder))
     return run.folder, report
 
 
@@ -134,12 +137,8 @@ def _require_composed(config: TrainConfig) -> None:
             raise RstError(f"{group}={name} names a recipe, whose settings this config does not have. Use rst.run.")
 
 
-def _finished_before(folder: Path, report: Report, world: World) -> tuple[Path, Report]:
-    world.say(
-        "\n".join([f"This run is finished already: {folder}", *(f"Warning: {each}" for each in report["warnings"])])
-    )
-    world.say(describe_result(report, folder))
-    return folder, report
+def _finished_before(folder: Path, report: Report) -> str:
+    return "\n".join([f"This run is finished already: {folder}", *(f"Warning: {each}" for each in report["warnings"])])
 
 
 def _settings_to_store(prepared: PreparedRun, asked: TrainConfig) -> dict[str, Any]:
@@ -162,7 +161,7 @@ def _make_report(prepared: PreparedRun, student: Learner, warnings: list[RunWarn
     plan, run, _, names = prepared
     world, stored = run.world, run.world.on_main(partial(read_settings, run.folder))
     assert stored is not None
-    world.say(describe_plan(plan, student, run))
+    world.say(f"{'Output':<8} {run.folder}" if run.is_brief else describe_plan(plan, student, run))
     run.warn("data", *run.inputs.log.warnings)
     run.warn("model", *student.initial.warnings)
     for warning in warnings:

@@ -20,7 +20,7 @@ from rst.models.architectures import build_network
 from rst.models.pretrained import LinearProbe
 from rst.pipeline import run_experiment
 from rst.pipeline.suggesting import write_suggestions
-from tests.makers import config_of, resolved
+from tests.makers import config_of, resolved, save_small_backbone
 
 timm = pytest.importorskip("timm")
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200), "junk": (200, 200, 30)}
@@ -37,10 +37,7 @@ def heap(tmp_path, monkeypatch):
         for number in range(30):
             pixels = colour + random.integers(-30, 30, (16, 16, 3))
             Image.fromarray(pixels.astype(np.uint8)).save(f"heap/{name}_{number}.png")
-    torch.manual_seed(0)
-    size = {"depth": 1, "embed_dim": 24}
-    network = timm.create_model("vit_tiny_patch16_224", **size)
-    timm.models._hub.save_for_hf(network, "backbone", model_args=size, safe_serialization=True)
+    save_small_backbone("backbone")
 
 
 @pytest.fixture
