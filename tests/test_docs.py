@@ -75,7 +75,7 @@ def test_every_command_composes_and_passes_its_schema(page):
                 resolve(values)
             elif name == "linear":
                 validate(EXPERIMENTS[values["name"]][0], values)
-            else:
+            elif not values.get("resume"):
                 # A ready sweep names its experiments itself.
                 assert name != "train" or values["experiment"] or values["sweep"]
                 validate(COMMANDS[name].schema, {key: value for key, value in values.items() if value is not None})

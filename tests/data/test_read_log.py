@@ -65,6 +65,10 @@ def save(**changes):
     return "data.npz"
 
 
+def splits(dataset):
+    return dataset.train, dataset.test
+
+
 @pytest.mark.parametrize("seed", range(48))
 def test_among_strays_every_image_is_read_once_or_named(seed, put, tmp_path, capsys):
     rng, root = np.random.default_rng(seed), tmp_path / "data"
@@ -83,7 +87,7 @@ def test_among_strays_every_image_is_read_once_or_named(seed, put, tmp_path, cap
             stray = folder / f"{stem}{rng.choice(['', '.npz', '.npy', '.parquet', '.png', '.dat'])}"
             held[stray] = put(stray.relative_to(root), 4 + 2 * number)
     try:
-        sets = [load_pool("files", root, image_shape=SHAPE, cache_dir="cache")] if is_pool else vars(load()).values()
+        sets = [load_pool("files", root, image_shape=SHAPE, cache_dir="cache")] if is_pool else splits(load())
     except RstError as error:
         strays = {step.partition(".")[0] for path in held for step in path.relative_to(root).parts} - {"train", "test"}
         assert any(stray in str(error).replace(str(tmp_path), "") for stray in strays), error

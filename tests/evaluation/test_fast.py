@@ -106,7 +106,8 @@ def with_a_hidden_pit(model, images):
     """The gradient leads to a margin of 0.05. The errors lie in a quarter of the ball, to which no gradient points."""
     slope, pit = ((images - 128 / 255) / THREAT.epsilon).flatten(1).T[:2]
     margin = 1 - 0.95 * slope - 2 * (pit > 0.5)
-    return torch.stack([margin, torch.zeros_like(margin)], 1)
+    # Outputs of exactly 1 and 0 would be taken for probabilities.
+    return torch.stack([margin, -margin], 1) / 2
 
 
 def test_six_further_starts_find_what_only_chance_can(monkeypatch):
