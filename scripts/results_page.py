@@ -6,34 +6,32 @@ Given the study's folder of runs, it first copies each finished run's report int
 import re
 import shutil
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-
-import pandas as pd
+from statistics import mean
 
 from rst.results.charts.drawing import render
-from rst.results.conditions import Conditions
 from rst.results.output import markup
-from rst.results.pairs import with_standard_training
-from rst.results.scores import averaged
-from rst.results.study import Study, read_study
-from rst.results.tables.table import ResultTable, with_interval
+from rst.results.study import PanelReport, Study, read_study
+from rst.results.tables.table import ResultTable
 
 ROOT = Path(__file__).parents[1]
 REPORTS, PAGE = ROOT / "results/study", ROOT / "docs/results.md"
-TABLES_AT = 5000
+TABLES_AT = 1250
+FIGURES = ("figure_1b", "figure_9a")
 
 
 def collect(runs: Path) -> None:
-    for file in runs.glob("*/*/report.json"):
+    for file in runs.glob("*/report.json"):
         target = REPORTS / file.relative_to(runs)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, target)
 
 
 @cache
-def study(name: str) -> Study:
-    return read_study(REPORTS / name, baseline="pool=none", paper=True)
+def study() -> Study:
+    return read_study(REPORTS, paper=True)
 
 
 def rows_of(table: ResultTable) -> str:
@@ -41,36 +39,17 @@ def rows_of(table: ResultTable) -> str:
     return markup.filled("tables.md", tables=[table]).split("\n\n")[1]
 
 
-def costs_of_robustness() -> ResultTable:
-    """How much standard accuracy adversarial training loses, and how that loss changes with labels and radius."""
-    linf = study("linf")
-    pairs = with_standard_training(linf.parts[0].panel, Conditions("baseline", "objective=standard", linf.runs))
-    costs = {
-        (each.group.labelled, each.group.threat.radius, each.seed): -each.difference
-        for each in pairs.itertuples()
-        if each.measure.is_clean and each.group.settings["objective.name"] == "madry" and not each.group.uses_pool
-    }
-    cost = pd.Series(costs).sort_index()
-    settings = ((500, "2/255"), (1250, "2/255"), (5000, "2/255"), (5000, "1/255"), (5000, "8/255"))
-    lines = {f"{labels:,} labels, ε = {radius}": cost[labels, radius] for labels, radius in settings}
-    lines["how much more at ε = 8/255 than at 1/255"] = cost[5000, "8/255"] - cost[5000, "1/255"]
-    lines["how much more with 500 labels than with 5,000"] = cost[500, "2/255"] - cost[5000, "2/255"]
-    means = averaged(pd.concat(lines, names=["line", "seed"]).reset_index(name="cost"), ["line"], "cost")
-    cells = {
-        "Cost of adversarial training": list(means.line),
-        "Paired seeds": list(map(str, means.seeds)),
-        "Standard": list(map(with_interval, means.itertuples())),
-    }
-    return ResultTable("", "", cells)
+def with_fit(part: PanelReport) -> ResultTable:
+    """The accuracies, and a column that shows whether each model has fitted its own labelled images."""
+    fits = [mean(run.report.labelled_accuracy for run in group.runs) for group in part.panel.rows]
+    return replace(part.tables[0], cells=part.tables[0].cells | {"On its labels": [f"{100 * fit:.1f}" for fit in fits]})
 
 
 def filled(page: str) -> str:
     """The page, with each table put between its pair of comments: <!-- NAME --> and <!-- end -->."""
-    tables = {"costs": costs_of_robustness()}
-    for name in ("linf", "spatial"):
-        tables |= {each.name: each.table for each in study(name).parts[0].paper_tables if each.labelled == TABLES_AT}
-    for name in ("linf", "longer", "spatial"):
-        tables |= {f"gains_{name}": part.baseline_table for part in study(name).parts if part.baseline_table}
+    parts = study().parts
+    tables = {"accuracies": with_fit(parts[0]), "findings": parts[0].findings_table}
+    tables |= {each.name: each.table for part in parts for each in part.paper_tables if each.labelled == TABLES_AT}
     return re.sub(
         r"<!-- (\w+) -->.*?<!-- end -->",
         lambda block: f"<!-- {block[1]} -->\n\n{rows_of(tables[block[1]])}\n\n<!-- end -->",
@@ -80,9 +59,8 @@ def filled(page: str) -> str:
 
 
 def draw_figures() -> None:
-    """Only ε = 2/255 has several numbers of labels, and the other radii would crowd the figures."""
-    for chart in read_study(REPORTS / "linf", where="threat.epsilon=2/255", baseline="pool=none", paper=True).charts:
-        if chart.name in ("figure_1a", "figure_1b"):
+    for chart in study().charts:
+        if chart.name in FIGURES:
             (ROOT / "docs/figures" / f"{chart.name}.png").write_bytes(render(chart)["png"])
 
 

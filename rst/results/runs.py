@@ -101,6 +101,7 @@ class StoredReport(Accuracies):
     left_out: int | None = None
     standard_interval: tuple[float, float] | None = None
     robust_interval: tuple[float, float] | None = None
+    labelled_accuracy: Accuracy | None = None
     teacher_accuracy: Accuracy | None = None
     teacher: Accuracies | None = None
     images_per_second: float | None = None
