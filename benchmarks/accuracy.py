@@ -60,7 +60,13 @@ def measure_ceiling(options: Namespace) -> list[Row]:
         file = cache.parent / "true_labels.npz"
         np.savez(file, images=pool.take(np.arange(len(pool))), labels=np.asarray(pool.labels))
         words = f"{_LONG_STUDENT} model.from_teacher=false pool=files pool.soft=false"
-        given = [*words.split(), "pool.labels=shipped", "allow_leak=true", f"pool.path={file}", f"model.checkpoint={teacher}"]
+        given = [
+            *words.split(),
+            "pool.labels=shipped",
+            "allow_leak=true",
+            f"pool.path={file}",
+            f"model.checkpoint={teacher}",
+        ]
         if report := timed_run(options, "ceiling", seed, given + data, cache_of="long"):
             rows.append({"contender": "true labels", "seed": seed, **accuracies(report | {"teacher": report})})
             del rows[-1]["teacher %"]

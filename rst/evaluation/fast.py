@@ -119,9 +119,9 @@ class FastAndPGD(Fast):
         for restart in restarts:
             missed = missed[~trial.subject.breaks(restart.attack, missed, restart.name)]
         withstood = evaluation.correct & ~is_earlier & ~np.isin(evaluation.broken_by, [each.name for each in restarts])
-        accuracy = evaluation.details["pgd_robust_accuracy"] = (
-            int(withstood.sum()) + len(missed)
-        ) / evaluation.examples
+        accuracy = (int(withstood.sum()) + len(missed)) / evaluation.examples
+        evaluation.details["pgd_robust_accuracy"] = accuracy
+        evaluation.warnings.extend(self._pgd().step_warnings(trial))
         evaluation.notes.append(f"{self._pgd().settings(trial)['name']} alone leaves {accuracy:.2%} robust.")
         return evaluation
 

@@ -35,12 +35,17 @@ class PGDRestarts(AttackEvaluator):
         evaluation = super().run(trial)
         if evaluation.robust.any() and trial.ball.epsilon:
             evaluation.notes.append("PGD alone overstates robustness. evaluation=fast_and_pgd finds more errors.")
-            if (reach := self.steps * self._pgd(trial).step_size / trial.ball.epsilon) < 0.999:
-                evaluation.warnings.append(
-                    f"The attack cannot cross the ball: its {self.steps} step(s) add up to {reach:.2g} of the radius. "
-                    "Leave evaluation.step_size unset."
-                )
+            evaluation.warnings.extend(self.step_warnings(trial))
         return evaluation
+
+    def step_warnings(self, trial: Trial) -> list[str]:
+        """About a step that the user has chosen too small."""
+        if (reach := self.steps * self._pgd(trial).step_size) >= 0.999 * trial.ball.epsilon:
+            return []
+        return [
+            f"PGD cannot cross the ball: its {self.steps} step(s) add up to {reach / trial.ball.epsilon:.2g} of the "
+            "radius. Leave evaluation.step_size unset."
+        ]
 
     def _pgd(self, trial: Trial) -> PGD:
         return PGD.for_evaluation(trial.ball, self.steps, self.step_size)

@@ -156,3 +156,10 @@ def test_the_attack_alone_finds_the_closed_forms_errors(count):
     assert (~broken).tolist() == exactly_robust(model, test, THREAT.epsilon)[:count].tolist()
     assert (model(perturbed).argmax(1) != labels).tolist() == broken.tolist()
     assert ((perturbed - images).abs() <= THREAT.epsilon + 1e-6).all()
+
+
+@pytest.mark.parametrize("name", ["pgd", "fast_and_pgd"])
+def test_a_step_with_which_pgd_cannot_cross_the_ball_is_warned_of(name):
+    model, test = linear_problem()
+    usual, stuck = (run(model, test, THREAT, name=name, steps=2, restarts=1, step_size=size) for size in (None, 1e-6))
+    assert not usual.warnings and ["cannot cross the ball" in each for each in stuck.warnings] == [True]
