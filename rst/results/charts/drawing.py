@@ -4,7 +4,7 @@ import io
 import math
 import textwrap
 import warnings
-from itertools import product
+from itertools import pairwise, product
 from typing import Any
 
 import matplotlib.style
@@ -145,13 +145,15 @@ def _draw_line(axes: Axes, points: pd.DataFrame, style: Style, form: str, *, is_
 
 
 def _annotate(axes: Axes, points: pd.DataFrame, styles: dict[str, Style]) -> None:
-    """Write each point's note at the corner of it that is furthest from the other points and notes."""
+    """Write each point's note at the corner of it that is furthest from the other points, lines and notes."""
     if not 0 < (points.note != "").sum() <= _MAX_NOTES or points.note.str.len().max() > 30:
         return
     # Places are in typographic points, as the text's size is. What is taken is a place and half of a width.
     scale = 72 / axes.figure.dpi
     places = axes.transData.transform(points[["x", "mean"]].to_numpy(float)) * scale
-    taken = np.column_stack([places, np.full(len(places), 2)])
+    lines = (places[rows] for rows in points.groupby(["legend", "line"]).indices.values())
+    marks = np.vstack([places, *(np.linspace(*ends, 20) for line in lines for ends in pairwise(line))])
+    taken = np.column_stack([marks, np.full(len(marks), 2)])
     left, right = axes.bbox.intervalx * scale
     for point, (x, y) in zip(points.itertuples(), places, strict=True):
         half, rooms = 1.75 * len(point.note), {}
