@@ -162,6 +162,7 @@ def projections(parts: dict[str, Row]) -> list[str]:
         hours = paper.schedule.epochs * epoch / 3600
         lines.append(f"The paper's run, experiment=rst_trades: {hours:.1f} hours, at {epoch:.0f} s an epoch{gain}.")
         if rate := parts.get("evaluation", {}).get("passes/s"):
+            assert paper.evaluation.restarts and paper.evaluation.steps
             passes = 10_000 * paper.evaluation.restarts * (2 * paper.evaluation.steps + 1)
             lines.append(f"Its evaluation on 10,000 images: at most {passes / rate / 60:.0f} minutes.")
     if fast:

@@ -74,7 +74,7 @@ def compose_call(config_name: str, words: Sequence[str]) -> tuple[dict[str, Any]
 def _own_hydra() -> Iterator[None]:
     """Hydra keeps its state in singletons, and the caller may be a Hydra application itself."""
     kinds, instances = (GlobalHydra, HydraConfig, JobRuntime, VersionBase), Singleton._instances
-    callers = {kind: instances.pop(kind) for kind in kinds if kind in instances}
+    callers: dict[type, Singleton] = {kind: instances.pop(kind) for kind in kinds if kind in instances}
     try:
         yield
     finally:

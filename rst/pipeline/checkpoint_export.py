@@ -20,7 +20,7 @@ def export_weights(checkpoint: Checkpoint, target: Path, trust: bool) -> str:
     """Write the network in our format, unless that file holds it already."""
     if not target.exists():
         extra = checkpoint.extra | ({} if checkpoint.is_ours else {"imported_from": checkpoint.file.name})
-        save_model(checkpoint.model, target, checkpoint.description, **extra)
+        save_model(checkpoint.model, target, checkpoint.description, learnt=checkpoint.learnt, **extra)
     else:
         old = load_checkpoint(target, trust=trust, own_code=checkpoint.description)
         pairs = zip(old.model.state_dict().values(), checkpoint.model.state_dict().values(), strict=False)

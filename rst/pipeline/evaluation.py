@@ -45,7 +45,7 @@ def evaluate_run(
     by_class = accuracy_by_class(results) if spec.data_name == "custom" else []
     for line in info if run.is_brief else by_class + evaluation.notes + info:
         world.say(line)
-    run.warn("evaluation", *results["warnings"])
+    run.warn("evaluation", *evaluation.warnings)
     if selection:
         world.say("Evaluating the last epoch's model.")
         last = _measure(spec, load_model(run.folder / LAST_FILE, trust=run.trusts_own_files), "last", run)

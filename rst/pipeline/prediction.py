@@ -166,6 +166,7 @@ def _probabilities(
 
     def batches() -> Iterator[tuple[list[str], np.ndarray]]:
         log, positions, done, undefined = ReadLog(), map(str, count()), 0, 0
+        named: Iterator[tuple[list[str], np.ndarray]]
         if files is None:
             named = ((list(islice(positions, len(each))), each) for each in pixel_batches(images, reading, batch_size))
         else:
