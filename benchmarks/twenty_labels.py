@@ -26,6 +26,7 @@ from rst._runtime.storage import write_json
 from rst._runtime.world import World
 from rst.config._model import FROZEN_BACKBONE, FROZEN_RESOLUTION
 from rst.data import ImageSet, load_dataset, load_pool, load_test_set
+from rst.data.splits import random_sample
 from rst.pipeline.features import features_of, open_backbone
 from rst.pipeline.plan import Backbone
 from rst.pipeline.store.run_folder import read_record
@@ -70,18 +71,21 @@ def _suggest(folder: Path, words: list[str], classes: dict[str, str]) -> float:
 
 
 def measure_cifar_suggested(options: Namespace) -> Iterator[Row]:
-    """`few_labels` from 40 suggested labels, with the first 5,000 training images of CIFAR-10 as the heap."""
-    train, seed = load_dataset("cifar10", options.data).train, options.seeds[0]
+    """`few_labels` from 40 suggested labels, with 5,000 of CIFAR-10's training images as the heap, on 1,000 to test."""
+    data, seed = load_dataset("cifar10", options.data), options.seeds[0]
+    train, test = data.train, random_sample(data.test, 1000)
     folder, rows = folder_of(options, "cifar-suggested", seed), np.arange(5000)
-    assert train.labels is not None and train.class_names
+    assert train.labels is not None and test.labels is not None and train.class_names
     folder.mkdir(parents=True, exist_ok=True)
     if not (heap := folder / "heap.npz").exists():
+        np.savez(folder / "test.npz", image=test.take(rows[:1000]), label=test.labels, class_names=train.class_names)
         np.savez(heap, image=train.take(rows))
     classes = {f"{row}.png": train.class_names[train.labels[row]] for row in rows}
     seconds = _suggest(folder, [f"images={heap}", "count=40", "data.image_size=32", f"seed={seed}"], classes)
-    words = ["experiment=few_labels", "threat.epsilon=2/255", "teacher=pretrained", "teacher.test_examples=16"]
-    words += ["data=custom", f"data.path={folder / 'labels'}", f"data.test={Path(options.data).absolute()}/test*"]
-    words += ["pool=files", f"pool.path={heap}"]
+    words = ["experiment=few_labels", "threat.epsilon=4/255", "teacher=pretrained", "teacher.test_examples=16"]
+    words += ["data=custom", f"data.path={folder / 'labels'}", f"data.test={folder / 'test.npz'}"]
+    # So small a pool is seen many times, and needs the crops that the recipe leaves out.
+    words += ["pool=files", f"pool.path={heap}", "data.crop_padding=2"]
     if report := timed_run(options, "forty", seed, words, cache_of="cifar-suggested"):
         yield {"seed": seed, "rst.suggest CPU s": seconds, **accuracies(report)}
 
