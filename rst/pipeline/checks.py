@@ -32,9 +32,9 @@ def setting_warnings(plan: Plan, asked: TrainConfig, user_set: Iterable[str]) ->
 
 
 def _is_as_intended(key: str, values: dict[str, object]) -> bool:
-    """Standard training follows the teacher's schedule, and a sweep's baselines share its other jobs' pool."""
+    """Whoever asks for no pool knows that there is none, and standard training follows the teacher's schedule."""
     is_followed = key.startswith("teacher.schedule.") and values.get(key.removeprefix("teacher.")) == values[key]
-    return is_followed or (key == "pool.name" and (values[key] == "none" or values["sweep"] is not None))
+    return is_followed or (key, values[key]) == ("pool.name", "none")
 
 
 def _why_overruled(key: str, config: TrainConfig) -> str | None:

@@ -113,7 +113,9 @@ def run_command(
     prepared = plan, run, record, _ = prepare_run(config, world, swept or {}, brief=brief)
     if on_folder:
         on_folder(run.folder)
-    warnings = setting_warnings(plan, config, user_set)
+    # In a sweep over experiments, the pool is meant for those that use one.
+    for_other_jobs = {"pool.name"} if "experiment" in (swept or {}) else set()
+    warnings = setting_warnings(plan, config, (key for key in user_set if key not in for_other_jobs))
     build_student = partial(build, plan.student, run.inputs.labelled, trust=run.trust)
     # A finished run needs no network, and a pretrained one would have to be fetched.
     student = None if world.on_main(partial(read_report, run.folder)) else build_student()

@@ -166,7 +166,7 @@ def test_a_list_for_a_group_is_refused(word):
 def test_only_a_sweeps_first_job_prints_its_header_and_tables(command, capsys):
     from rst.train import _job
 
-    command("-m experiment=standard budget=smoke data=digits seed=0,1 logger=csv cache_dir=cache pool=heldout", _job)
+    command("-m experiment=standard,pgd_at budget=smoke data=digits logger=csv cache_dir=cache pool=heldout", _job)
     jobs, summary = capsys.readouterr().out.split("Sweep of 2 jobs")
     assert (jobs.count("Student "), jobs.count("Report: "), jobs.count("Output ")) == (1, 1, 2)
     assert jobs.split("\n")[-3] in summary and "pool.name" not in jobs
