@@ -1,6 +1,7 @@
 """Large pools. Linux only.
 
 `pools` times a second start with 5 million images, beside one with 500,000. Its sparse files measure no disk.
+It leaves out the search for copies of test images, which the section `selection` times.
 `cold_pool` draws images at random from a file of real bytes that is not in memory. Set TMPDIR to choose the disk.
 """
 
@@ -137,7 +138,7 @@ def _write_sparse_pool(path: Path, size: int) -> None:
 def _start(folder: Path, size: int, seed: int) -> tuple[float, float]:
     """Seconds and peak anonymous megabytes of a whole run."""
     overrides = f"""experiment=rst_trades budget=smoke data=custom data.path=data.npz pool=files pool.path={size}.npz
-        pool.labels=shipped logger=csv cache_dir=cache seed={seed} trainer.accelerator=cpu"""
+        pool.labels=shipped pool.drop_test_duplicates=false logger=csv cache_dir=cache seed={seed} trainer.accelerator=cpu"""
     started, peak = time.perf_counter(), 0.0
     command = [sys.executable, "-m", "rst.train", *overrides.split()]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, env=WITHOUT_BARS) as process:
