@@ -138,7 +138,8 @@ def _write_sparse_pool(path: Path, size: int) -> None:
 def _start(folder: Path, size: int, seed: int) -> tuple[float, float]:
     """Seconds and peak anonymous megabytes of a whole run."""
     overrides = f"""experiment=rst_trades budget=smoke data=custom data.path=data.npz pool=files pool.path={size}.npz
-        pool.labels=shipped pool.drop_test_duplicates=false logger=csv cache_dir=cache seed={seed} trainer.accelerator=cpu"""
+        pool.labels=shipped pool.drop_test_duplicates=false logger=csv
+        cache_dir=cache seed={seed} trainer.accelerator=cpu"""
     started, peak = time.perf_counter(), 0.0
     command = [sys.executable, "-m", "rst.train", *overrides.split()]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, env=WITHOUT_BARS) as process:
