@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rst.attacks import Found
+from rst.attacks import Ball, Found, Threat
 from rst.attacks.margin import NEAR, NEAR_STEPS, MarginAttack
 from rst.attacks.noise import keyed_draw
+from rst.errors import RstError
 from rst.evaluation.evaluator import Trial
 from rst.evaluation.result import Evaluation
 from rst.evaluation.searches import PGDRestarts
@@ -104,6 +105,11 @@ class FastAndPGD(Fast):
     step_size: float | None
     restarts: int
 
+    def check(self, threat: Threat, num_classes: int) -> None:
+        assert isinstance(threat, Ball)
+        if fault := self._pgd().step_fault(threat):
+            raise RstError(fault)
+
     def settings(self, trial: Trial) -> dict[str, Any]:
         fast, pgd = super().settings(trial), self._pgd().settings(trial)
         return fast | pgd | {"name": f"{fast['name']} and {pgd['name']}"}
@@ -121,7 +127,6 @@ class FastAndPGD(Fast):
         withstood = evaluation.correct & ~is_earlier & ~np.isin(evaluation.broken_by, [each.name for each in restarts])
         accuracy = (int(withstood.sum()) + len(missed)) / evaluation.examples
         evaluation.details["pgd_robust_accuracy"] = accuracy
-        evaluation.warnings.extend(self._pgd().step_warnings(trial))
         evaluation.notes.append(f"{self._pgd().settings(trial)['name']} alone leaves {accuracy:.2%} robust.")
         return evaluation
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rst.attacks import PGD, Found, Grid, Spatial
+from rst.attacks import PGD, Ball, Found, Grid, Spatial
 from rst.evaluation.evaluator import Trial
 from rst.evaluation.masking import PROBE_STEPS, pgd_attack
 from rst.evaluation.result import Evaluation
@@ -35,17 +35,19 @@ class PGDRestarts(AttackEvaluator):
         evaluation = super().run(trial)
         if evaluation.robust.any() and trial.ball.epsilon:
             evaluation.notes.append("PGD alone overstates robustness. evaluation=fast_and_pgd finds more errors.")
-            evaluation.warnings.extend(self.step_warnings(trial))
+            if fault := self.step_fault(trial.ball):
+                evaluation.warnings.append(fault)
         return evaluation
 
-    def step_warnings(self, trial: Trial) -> list[str]:
-        """About a step that the user has chosen too small."""
-        if (reach := self.steps * self._pgd(trial).step_size) >= 0.999 * trial.ball.epsilon:
-            return []
-        return [
-            f"PGD cannot cross the ball: its {self.steps} step(s) add up to {reach / trial.ball.epsilon:.2g} of the "
-            "radius. Leave evaluation.step_size unset."
-        ]
+    def step_fault(self, ball: Ball) -> str | None:
+        """A sentence if the step is too small, so that PGD's figure would be too high."""
+        reach = self.steps * PGD.for_evaluation(ball, self.steps, self.step_size).step_size
+        if reach >= 0.999 * ball.epsilon:
+            return None
+        return (
+            f"PGD cannot cross the ball: its {self.steps} step(s) add up to {reach / ball.epsilon:.2g} of the radius. "
+            "Leave evaluation.step_size unset."
+        )
 
     def _pgd(self, trial: Trial) -> PGD:
         return PGD.for_evaluation(trial.ball, self.steps, self.step_size)

@@ -1,5 +1,7 @@
 """evaluation=fast and its attack. test_suites.py compares it with the closed form."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from rst.attacks import L2, PGD, Linf, Spatial
 from rst.attacks.margin import MarginAttack
 from rst.config import Evaluation, Threat
 from rst.data import ImageSet
+from rst.errors import RstError
 from rst.evaluation import Suite, evaluate
 from tests.evaluation.toys import Counting, Wrapped, as_floats, exactly_robust, linear_problem, run
 
@@ -158,8 +161,9 @@ def test_the_attack_alone_finds_the_closed_forms_errors(count):
     assert ((perturbed - images).abs() <= THREAT.epsilon + 1e-6).all()
 
 
-@pytest.mark.parametrize("name", ["pgd", "fast_and_pgd"])
-def test_a_step_with_which_pgd_cannot_cross_the_ball_is_warned_of(name):
-    model, test = linear_problem()
-    usual, stuck = (run(model, test, THREAT, name=name, steps=2, restarts=1, step_size=size) for size in (None, 1e-6))
-    assert not usual.warnings and ["cannot cross the ball" in each for each in stuck.warnings] == [True]
+def test_a_step_with_which_pgd_cannot_cross_the_ball_gives_no_silent_figure():
+    attack = partial(run, *linear_problem(), THREAT, steps=2, restarts=1)
+    assert not attack(name="pgd").warnings and not attack(name="fast_and_pgd").warnings
+    assert ["cannot cross the ball" in each for each in attack(name="pgd", step_size=1e-6).warnings] == [True]
+    with pytest.raises(RstError, match="cannot cross the ball"):
+        attack(name="fast_and_pgd", step_size=1e-6)

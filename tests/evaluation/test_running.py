@@ -135,7 +135,7 @@ class ThreadWorld(World):
     ("threat", "settings"),
     [
         (THREAT, CHANCY),
-        (THREAT, {"name": "fast_and_pgd", **CHANCY}),
+        (THREAT, {"name": "fast_and_pgd", **CHANCY, "steps": 4}),
         (THREAT, {"examples": 2, **CHANCY}),
         (Spatial(4, 0.02), {"name": "grid", "examples": 6}),
     ],
