@@ -75,9 +75,9 @@ def test_every_command_composes_and_passes_its_schema(page):
                 resolve(values)
             elif name == "linear":
                 validate(EXPERIMENTS[values["name"]][0], values)
-            elif not values.get("resume"):
-                # A ready sweep names its experiments itself.
-                assert name != "train" or values["experiment"] or values["sweep"]
+            else:
+                # A ready sweep names its experiments itself, and so does a stored run.
+                assert name != "train" or values["experiment"] or values["sweep"] or values["resume"]
                 validate(COMMANDS[name].schema, {key: value for key, value in values.items() if value is not None})
 
 
