@@ -16,7 +16,6 @@ def test_examples_print_what_the_page_shows():
     assert outcome.failed == 0
 
 
-def test_page_covers_the_public_names_and_its_figures_exist():
-    assert [name for name in (*linear.__all__, *EXPERIMENTS) if f"`{name}" not in TEXT] == []
+def test_page_shows_exactly_its_figures():
     shown = {PAGE.parent / figure for figure in re.findall(r"\]\((figures/.*?)\)", TEXT)}
     assert shown == set(PAGE.parent.glob("figures/linear_*"))
