@@ -10,9 +10,9 @@ from benchmarks.tables import Row
 from rst.data import load_dataset, subsample
 
 SETTING = "data.subsample=40 threat.epsilon=4/255 evaluation=fast evaluation.examples=2000"
-_LONG_STUDENT = "experiment=few_labels schedule.epochs=35"
+_LONG_STUDENT = "experiment=few_labels schedule.epochs=40"
 _LONG = f"""{_LONG_STUDENT} teacher=semi_supervised
-    teacher.schedule.epochs=130 teacher.schedule.batch_size=128 teacher.schedule.learning_rate=0.07"""
+    teacher.schedule.epochs=175 teacher.schedule.batch_size=128 teacher.schedule.learning_rate=0.07"""
 _SHORT = "experiment=few_labels schedule.epochs=4"
 _CONTENDERS = {
     "short": _SHORT,
@@ -23,6 +23,8 @@ _WITHOUT = {
     "short": "",
     "no_network": "model=wrn10_2_strided",
     "no_augmentation": "teacher.augment=[] data.crop_padding=4",
+    "no_mirror": "model.mirror=false",
+    "no_recalibration": "teacher.recalibrate=false",
     "no_warm_start": "model.from_teacher=false",
     "pool_in_teacher": "teacher=semi_supervised teacher.schedule.batch_size=96 teacher.schedule.epoch_size=11520 "
     "teacher.schedule.pool_fraction=0.5",

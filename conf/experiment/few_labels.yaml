@@ -1,7 +1,7 @@
 # @package _global_
 # Robust self-training from few labels, in a few CPU minutes. schedule.epochs scales teacher and student together
 defaults:
-  - override /model: whitening_net
+  - override /model: slim_whitening_net
   - override /pool: heldout
   - override /attack: nfgsm_short
   - override /evaluation: fast
@@ -12,10 +12,11 @@ sized_for: cpu
 data:
   crop_padding: 0
 
-# 1. The teacher learns the labelled images under strong augmentation.
+# 1. The teacher learns the labelled images under strong augmentation. Plain images then set its BatchNorm statistics.
 teacher:
   augment: [strong]
   label_smoothing: 0.1
+  recalibrate: true
   schedule:
     epochs: ${schedule.epochs}
     epoch_size: 7680
@@ -33,7 +34,7 @@ pool:
   role: if_given
   soft: true
   mirror: true
-  temperature: 0.4
+  temperature: 0.5
 
 # 3. The student starts from the teacher's weights, and trains against a one-step attack.
 model:
@@ -43,11 +44,11 @@ objective:
   lambda_robust: batch
 schedule:
   epochs: 10
-  epoch_size: 6400
+  epoch_size: 9600
   batch_size: 64
   pool_fraction: 0.9375
   optimizer: muon
-  learning_rate: 0.04
+  learning_rate: 0.035
   momentum: 0.8
   weight_decay: 0
   fixed_norm: true

@@ -48,7 +48,7 @@ objective:
   lambda_robust: batch
 schedule:
   epochs: 8
-  epoch_size: 1280
+  epoch_size: 1760
   batch_size: 32
   pool_fraction: 0.9375
   optimizer: adamw

@@ -47,6 +47,7 @@ class Model(_AboutAFile):
     width: _Width = key(10, "of a Wide ResNet or a WhiteningNet", IF_TAKEN)
     lineage: Literal["trades", "deepmind"] = key("trades", "trades (ReLU) or deepmind (SiLU)", IF_TAKEN)
     stem: Literal["plain", "strided"] = key("plain", "strided halves the image first: a quarter of the work", IF_TAKEN)
+    mirror: bool = key(False, "a trained WhiteningNet averages an image and its mirror, if data.flip", IF_TAKEN)
     normalize: bool = key(False, "standardise each channel in the first layer, by the labelled images", IF_TAKEN)
     pretrained: bool = key(False, "with model=timm: start from its published weights", IF_TAKEN)
     checkpoint: UserPath | None = key(None, "a run or a checkpoint to start from; it brings its architecture")
@@ -99,6 +100,7 @@ class Teacher(Section):
     schedule: TeacherSchedule = key(TeacherSchedule(), "the teacher's training", _IF_TRAINED)
     augment: Augmentations | None = key(None, "as data.augment, which is the default", _IF_TRAINED, _IF_SUPERVISED)
     label_smoothing: Fraction = key(0, "of the teacher's loss", _IF_TRAINED)
+    recalibrate: bool = key(False, "at the end, take BatchNorm's statistics from unaugmented images", _IF_TRAINED)
     test_examples: PositiveCount | None = key(
         None, "test images for its robust accuracy; by default the student's", affects="evaluation"
     )
@@ -155,7 +157,7 @@ class Teacher(Section):
         values: dict[str, Any] = {}
         if name == "timm":
             values = {"architecture": "timm", "pretrained": self.pretrained, **self.backbone_keys()}
-        elif name == "whitening_net":
+        elif name in ("whitening_net", "slim_whitening_net"):
             values = {"architecture": name, "width": 1}
         elif found := re.fullmatch(r"(resnet|preact_resnet)(\d{2,3})", name):
             values = {"architecture": found[1], "depth": found[2]}

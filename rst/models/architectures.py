@@ -10,7 +10,7 @@ from rst.models.custom import build_custom
 from rst.models.description import Description
 from rst.models.pretrained import LinearProbe, TimmNetwork, what_timm_would_read
 from rst.models.resnet import PreActResNet, ResNet
-from rst.models.whitening_net import WhiteningNet
+from rst.models.whitening_net import SlimWhiteningNet, WhiteningNet
 from rst.models.wide_resnet import WideResNet
 
 
@@ -32,7 +32,8 @@ ARCHITECTURES = {
     "wrn": Architecture(WideResNet, "WRN-{depth}-{width}", (*_OURS, "width", "lineage", "activation", "stem")),
     "resnet": Architecture(ResNet, "ResNet-{depth}", _OURS),
     "preact_resnet": Architecture(PreActResNet, "PreActResNet-{depth}", (*_OURS, "lineage", "activation", "shortcut")),
-    "whitening_net": Architecture(WhiteningNet, "WhiteningNet-{width}", ("width", "channels")),
+    "whitening_net": Architecture(WhiteningNet, "WhiteningNet-{width}", ("width", "channels", "mirror")),
+    "slim_whitening_net": Architecture(SlimWhiteningNet, "SlimWhiteningNet-{width}", ("width", "channels", "mirror")),
     "timm": Architecture(
         TimmNetwork,
         "{backbone}",
@@ -53,7 +54,8 @@ _WHEN_ABSENT: dict[str, Description] = {
     "wrn": {**_TRADES, "depth": 28, "width": 10, "stem": "plain", "per_image": False, "cosine_head": False},
     "resnet": {**_PLAIN, "depth": 18, "width": 1},
     "preact_resnet": {**_TRADES, "depth": 18, "shortcut": None, "last_norm": True},
-    "whitening_net": {"width": 1, "num_classes": 10, "channels": 3},
+    "whitening_net": {"width": 1, "num_classes": 10, "channels": 3, "mirror": False},
+    "slim_whitening_net": {"width": 1, "num_classes": 10, "channels": 3, "mirror": False},
     "timm": {**_PLAIN, "pretrained_as": None, "resolution": None, "arguments": {}},
     "linear_probe": {"any_size": False},
     "custom": {"arguments": {}, "mean": None, "std": None},

@@ -1,7 +1,8 @@
 """A small convolutional network that learns much in a few thousand steps."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -18,8 +19,8 @@ _WHITENING_FLOOR = 3e-5
 # With this fixed scale before it, SiLU has nearly the shape of GELU, which learns faster here but takes a CPU longer.
 _GAIN = 1.7
 _LOGIT_SCALE = 0.18
-# For each 3×3 convolution, its channels at width 1 and whether a 2×2 max-pool follows it.
-_LAYERS = ((32, True), (64, True), (64, False), (128, True), (128, False))
+# Whether a 2×2 max-pool follows each 3×3 convolution.
+_POOLS = (True, True, False, True, False)
 
 _FoldedLayer = tuple[Tensor, Tensor, bool]
 
@@ -34,6 +35,8 @@ class WhiteningNet(nn.Module):
         width: Multiplies the channels, which are 32, 64 and 128 at width 1.
         num_classes: The number of logits.
         channels: Of the images, which are (N, channels, H, W) in [0, 1].
+        mirror: In eval mode, average the logits of an image and of its mirror image. That doubles the cost of a
+            pass, and gains accuracy where mirroring keeps the class. `fit` trains on one view.
         mean: Must be None. Other networks take one, but here the whitening does its job.
         std: Likewise.
 
@@ -46,9 +49,17 @@ class WhiteningNet(nn.Module):
 
     channels_last = True
     replayable = True
+    _architecture, _layer_channels = "whitening_net", (32, 64, 64, 128, 128)
 
     def __init__(
-        self, width: int = 1, num_classes: int = 10, *, channels: int = 3, mean: None = None, std: None = None
+        self,
+        width: int = 1,
+        num_classes: int = 10,
+        *,
+        channels: int = 3,
+        mirror: bool = False,
+        mean: None = None,
+        std: None = None,
     ) -> None:
         super().__init__()
         if mean is not None or std is not None:
@@ -56,17 +67,19 @@ class WhiteningNet(nn.Module):
         if width < 1:
             raise RstError(f"A WhiteningNet's width is at least 1, not {width}.")
         self.description: Description = {
-            "architecture": "whitening_net",
+            "architecture": self._architecture,
             "width": width,
             "num_classes": num_classes,
             "channels": channels,
+            "mirror": mirror,
         }
+        self.mirror = mirror
         # A colour patch has 12 principal components. The four weakest add time and no accuracy.
         components = min(4 * channels, max(8, math.ceil(8 * channels / 3)))
         self.whitening = nn.Conv2d(channels, 2 * components, 2).requires_grad_(False)
         self.convolutions, self.norms = nn.ModuleList(), nn.ModuleList()
         inputs = self.whitening.out_channels
-        for outputs in (width * count for count, _ in _LAYERS):
+        for outputs in (width * count for count in self._layer_channels):
             self.convolutions.append(convolution := nn.Conv2d(inputs, outputs, 3, padding=1, bias=False))
             # Each layer starts by passing its input on in its first channels, which makes the first steps count more.
             nn.init.dirac_(convolution.weight.data[:inputs])
@@ -89,8 +102,11 @@ class WhiteningNet(nn.Module):
         self.whitening.bias.copy_(-0.5 * filters.sum(1))
 
     def forward(self, images: Tensor) -> Tensor:
+        return _with_mirror(self._one_view, images) if self.mirror and not self.training else self._one_view(images)
+
+    def _one_view(self, images: Tensor) -> Tensor:
         features = _whiten(images, self.whitening)
-        for convolution, norm, (_, pools) in zip(self.convolutions, self.norms, _LAYERS, strict=True):
+        for convolution, norm, pools in zip(self.convolutions, self.norms, _POOLS, strict=True):
             features = convolution(features)
             features = F.silu(norm(_pool(features) if pools else features))
         return self.head(features.amax((2, 3))) * _LOGIT_SCALE
@@ -101,15 +117,39 @@ class WhiteningNet(nn.Module):
         That passes through the max-pool between them because the scales are fixed, and so stay positive.
         """
         layers = []
-        for convolution, norm, (_, pools) in zip(self.convolutions, self.norms, _LAYERS, strict=True):
+        for convolution, norm, pools in zip(self.convolutions, self.norms, _POOLS, strict=True):
             assert isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
             scale, shift = scale_and_shift(norm)
             weight = (convolution.weight * scale.view(-1, 1, 1, 1)).to(dtype, memory_format=torch.channels_last)
             layers.append((weight, shift.to(dtype), pools))
-        return partial(_run_folded, self.whitening, layers, self.head.weight * _LOGIT_SCALE)
+        one_view = partial(_run_folded, self.whitening, layers, self.head.weight * _LOGIT_SCALE)
+        return partial(_with_mirror, one_view) if self.mirror else one_view
 
     def widest_activation(self, height: int, width: int) -> int:
-        return self.head.in_features // 4 * height * width
+        return self.description["width"] * self._layer_channels[0] * height * width
+
+
+class SlimWhiteningNet(WhiteningNet):
+    """With a quarter fewer channels in three layers, a pass takes 30% less arithmetic. In a few minutes, that pays."""
+
+    _architecture, _layer_channels = "slim_whitening_net", (24, 48, 64, 96, 128)
+
+
+@contextmanager
+def single_view(model: nn.Module) -> Iterator[None]:
+    """Within the block, no WhiteningNet in `model` averages over the mirror image."""
+    averaging = [each for each in model.modules() if isinstance(each, WhiteningNet) and each.mirror]
+    try:
+        for network in averaging:
+            network.mirror = False
+        yield
+    finally:
+        for network in averaging:
+            network.mirror = True
+
+
+def _with_mirror(one_view: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    return (one_view(images) + one_view(images.flip(3))) / 2
 
 
 def _run_folded(whitening: nn.Conv2d, layers: list[_FoldedLayer], head: Tensor, images: Tensor) -> Tensor:

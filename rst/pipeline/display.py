@@ -92,7 +92,8 @@ def describe_result(report: Report, folder: Path) -> str:
 
 
 def result_line(report: Report) -> str:
-    return f"standard {standard_accuracy(report):.1%}, robust {report['robust_accuracy']:.1%}"
+    line = f"standard {standard_accuracy(report):.1%}, robust {report['robust_accuracy']:.1%}"
+    return line + ", with a leak" * bool(report.get("leaks"))
 
 
 def _class_counts(plan: Plan, run: Run) -> str:

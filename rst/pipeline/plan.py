@@ -27,6 +27,8 @@ class Training:
     trainer: config.Trainer
     compile: bool
     uses_pool: bool
+    recalibrate: bool = False
+    """Whether BatchNorm's statistics are estimated again at the end, on the labelled images as they are."""
     # The rest is off for a teacher.
     soft_labels: bool = False
     threat: config.Threat = field(default_factory=config.Threat)

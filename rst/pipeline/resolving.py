@@ -41,6 +41,8 @@ def resolve(config: TrainConfig, inputs: Inputs, device: torch.device) -> Plan:
     """Decide every value for this data and this device. Resolving the plan's own config again changes nothing."""
     config = resolve_settings(config, device)
     config = _with(config, pool=_pool(config, inputs), data=_data(config, inputs))
+    mirrors = config.model.mirror and config.data.flip and "mirror" in model_options(config.model)
+    config = _with(config, model=_with(config.model, mirror=mirrors))
     _check_loss(config)
     has_teacher = (
         inputs.label_source == "teacher" or config.model.from_teacher or objective_class(config.objective).needs_teacher
@@ -105,11 +107,13 @@ def student_training(config: TrainConfig, labelled: int, device: torch.device) -
 def _labelling(config: TrainConfig, inputs: Inputs) -> Labelling:
     # Held-out images come from the labelled set, which has lost its junk already.
     has_junk = inputs.dataset.ignored is not None and inputs.pool is not None and config.pool.name != "heldout"
+    # A teacher with the student's network may take both views by itself.
+    has_both_views = config.model.mirror and config.teacher.is_trained and config.teacher.model is None
     return Labelling(
         config.pool,
         inputs.label_source,
         config.needs_teacher_probabilities,
-        mirror=config.pool.mirror and bool(config.data.flip) and not config.teacher.spreads,
+        mirror=config.pool.mirror and bool(config.data.flip) and not (config.teacher.spreads or has_both_views),
         seed=config.seed,
         by_features=config.teacher.spreads,
         ignores=Backbone(**config.teacher.backbone_keys()) if has_junk else None,
@@ -138,6 +142,7 @@ def _teacher(config: TrainConfig, labelled: int, device: torch.device) -> Teache
     training = _supervised_training(
         config, model, teacher.schedule, teacher.augment or (), teacher.label_smoothing, labelled, device
     )
+    training = replace(training, recalibrate=teacher.recalibrate)
     if not teacher.is_semi_supervised:
         return training
     # This loss makes its own strong view of each image.

@@ -24,6 +24,7 @@ from rst.pipeline.store.run_folder import (
 )
 from rst.training import Probe, fit
 from rst.training.history import History
+from rst.training.recalibration import recalibrate
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,8 @@ def train(
     )
 
     def store() -> None:
+        if training.recalibrate:
+            recalibrate(fitted.network, run.inputs.labelled, run.world.device)
         selection = None
         if fitted.best and validation:
             selection = {

@@ -20,6 +20,7 @@ from rst.data import ImageDataModule
 from rst.data.batches import rows_per_rank
 from rst.errors import RstError
 from rst.models.checking import check_network
+from rst.models.whitening_net import single_view
 from rst.objectives import Objective
 from rst.objectives.accumulation import check_parts
 from rst.training.checkpoints import CHECKPOINT_FILE, CheckpointIO, CheckpointSaver, read_checkpoint
@@ -166,7 +167,8 @@ def fit(
         return Fitted(objective.trained_network.eval(), stopwatch.images_per_second, best, record)
 
     start, first_weights = last_checkpoint(), _weights_for_second_try(objective, world)
-    with lightning_quiet(), saver.signals.deferring() if saver else nullcontext():
+    # An attack through both views of a mirroring network would cost twice as much at every step.
+    with lightning_quiet(), single_view(objective), saver.signals.deferring() if saver else nullcontext():
         while True:
             try:
                 return train_from(start)

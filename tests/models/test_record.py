@@ -28,7 +28,7 @@ def file(tmp_path):
     return tmp_path / "model.safetensors"
 
 
-@pytest.mark.parametrize("architecture", ["wrn", "resnet", "preact_resnet", "whitening_net"])
+@pytest.mark.parametrize("architecture", ["wrn", "resnet", "preact_resnet", "whitening_net", "slim_whitening_net"])
 def test_every_option_of_a_network_is_in_its_description_and_has_a_value_for_older_files(architecture):
     with torch.device("meta"):
         described = ARCHITECTURES[architecture].build().description

@@ -7,23 +7,49 @@ import torch.nn.functional as F
 from torch import nn
 
 from rst._fast.forward import check_fast_form
+from rst.attacks import NFGSM, Linf
 from rst.config import Schedule, Trainer
 from rst.data import Batch, ImageDataModule, ImageSet, Pool, load_dataset
 from rst.data.strong import _warped, strong_view
 from rst.models import WhiteningNet
-from rst.objectives import SemiSupervised, semi_supervised
+from rst.models.whitening_net import SlimWhiteningNet
+from rst.objectives import Madry, SemiSupervised, semi_supervised
 from rst.objectives.optimization import make_optimizer
 from rst.teachers import pseudo_label
 from rst.training import fit
+from rst.training.recalibration import recalibrate
 
 
 @pytest.mark.parametrize("shape", [(3, 32, 32), (1, 8, 8), (1, 1, 5), (4, 17, 40)])
-def test_the_network_and_its_fast_form_agree_at_any_shape(shape):
+@pytest.mark.parametrize(("kind", "mirror"), [(WhiteningNet, False), (SlimWhiteningNet, True)])
+def test_the_network_and_its_fast_form_agree_at_any_shape(kind, mirror, shape):
     torch.manual_seed(0)
-    network, images = WhiteningNet(num_classes=7, channels=shape[0]), torch.rand(6, *shape)
+    network, images = kind(num_classes=7, channels=shape[0], mirror=mirror), torch.rand(6, *shape)
     network.fit_whitening(images)
     assert network(images).shape == (6, 7)
     assert check_fast_form(network, images)
+
+
+def test_a_mirroring_network_trains_as_a_plain_one_and_then_averages_two_views():
+    data = ImageDataModule(load_dataset("digits").train, schedule=Schedule(epochs=1, epoch_size=48, batch_size=16))
+
+    def trained(mirror):
+        torch.manual_seed(0)
+        return fit(Madry(SlimWhiteningNet(channels=1, mirror=mirror), NFGSM(Linf(0.1))), data).network
+
+    plain, mirroring, images = trained(False), trained(True), torch.rand(5, 1, 8, 8)
+    assert not torch.allclose(plain(images), plain(images.flip(3)))
+    torch.testing.assert_close(mirroring(images), (plain(images) + plain(images.flip(3))) / 2)
+
+
+def test_recalibration_gives_the_statistics_of_all_images_even_if_they_are_sorted():
+    pixels = np.sort(np.random.default_rng(0).integers(256, size=1025, dtype=np.uint8))
+    network = nn.BatchNorm2d(1).eval()
+    network.running_mean.fill_(9)
+    recalibrate(network, ImageSet(pixels.reshape(-1, 1, 1, 1)), torch.device("cpu"))
+    assert network.running_mean.item() == pytest.approx(np.mean(pixels / 255), abs=0.001)
+    assert network.running_var.item() == pytest.approx(np.var(pixels / 255), rel=0.03)
+    assert not network.training
 
 
 def test_the_first_layer_whitens():

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 
 from rst.errors import RstError
-from rst.models import load_model
+from rst.models import export_model, load_model
 from tests.makers import same_weights, smoke_run
 
 HERE = "tests.pipeline.test_teacher_and_pool"
@@ -123,6 +124,19 @@ def test_a_student_starts_from_its_teachers_weights(tmp_path, model):
     first, second = (load_model(path, trust=True).parameters() for path in (teacher, folder))
     assert all(torch.allclose(ours, theirs, atol=1e-7) for ours, theirs in zip(first, second, strict=True))
     assert "model.from_teacher" not in report["warning_keys"]
+
+
+@pytest.mark.parametrize("flip", [True, False])
+def test_the_few_labels_model_is_stored_and_exported_with_its_mirror_image_where_that_keeps_the_class(tmp_path, flip):
+    words = f"experiment=few_labels data.flip={flip} evaluation.examples=4 watch.examples=0 trainer.precision=32"
+    folder, report = smoke_run(tmp_path, words)
+    student, images = load_model(folder), torch.rand(3, 1, 8, 8)
+    export_model(student, tmp_path / "model.pt2", images)
+    for network in (student, load_model(folder / "last.ckpt"), torch.export.load(tmp_path / "model.pt2").module()):
+        assert torch.allclose(network(images), network(images.flip(3)), atol=1e-5) == flip
+    assert report["settings"]["model.mirror"] == flip
+    # The teacher's statistics come from one pass over its labelled images, and not from its eight steps.
+    assert load_model(folder / "teacher.safetensors").norms[0].num_batches_tracked == math.ceil(report["labelled"] / 128)
 
 
 def test_another_network_as_teacher_gives_no_warm_start(tmp_path):

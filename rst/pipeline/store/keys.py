@@ -45,6 +45,7 @@ def teacher_settings(training: Training, cache: Path) -> dict[str, Any]:
         "trainer": training.trainer.model_dump(mode="json") | {"processes": training.trainer.processes},
         "data": training.augmentation,
         "seed": training.seed,
+        "teacher.recalibrate": training.recalibrate,
     }
     settings = {key: value for key, value in flatten(sections).items() if affects(key) != "nothing"}
     return settings | {key: checkpoint_digest(path, cache, key) for key, path in weight_files(model).items()}
