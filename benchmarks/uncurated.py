@@ -15,10 +15,11 @@ from rst.data import Dataset, ImageSet, load_dataset, load_pool, subsample
 from rst.data.duplicates import DuplicateFinder
 
 _POOL_SIZE = 15_000
-# The teacher is the default recipe's, whose cache is borrowed. The student is shorter, since there are many of them.
+# All runs share one cache, and so one teacher. The student is short, since there are many of them.
 _RECIPE = (
     "experiment=few_labels data.subsample=40 threat.epsilon=4/255 pool=files teacher.schedule.epochs=10 "
-    "teacher.test_examples=200 watch.examples=0 evaluation.diagnostic_examples=0"
+    "model=whitening_net teacher.recalibrate=false schedule.epoch_size=6400 schedule.learning_rate=0.04 "
+    "pool.temperature=0.4 teacher.test_examples=200 watch.examples=0 evaluation.diagnostic_examples=0"
 )
 _STUDENT = "schedule.epochs=3 evaluation.examples=1000"
 _NO_STUDENT = "schedule.epochs=1 schedule.epoch_size=64 evaluation.examples=1 guard.enabled=false"

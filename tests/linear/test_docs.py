@@ -2,9 +2,6 @@ import doctest
 import re
 from pathlib import Path
 
-from rst import linear
-from rst.linear._experiments import EXPERIMENTS
-
 PAGE = Path(__file__).parents[2] / "docs" / "linear.md"
 TEXT = PAGE.read_text(encoding="utf-8")
 

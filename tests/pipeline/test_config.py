@@ -92,7 +92,7 @@ def test_the_command_line_wins(experiment):
         ("trades objective._target_=rst.objectives.AdversarialTraining", {"objective.beta": 6}),
         ("trades schedule.optimizer=adamw", {"schedule.learning_rate": 1e-3}),
         ("rst_fast schedule.optimizer=adamw", {"schedule.learning_rate": 1e-3}),
-        ("few_labels schedule.optimizer=muon", {"schedule.learning_rate": 0.04}),
+        ("few_labels schedule.optimizer=muon", {"schedule.learning_rate": 0.035}),
         ("quickstart awp.enabled=true", {"awp.start_epoch": 5, "awp.gamma": 0.005}),
         ("madry attack.steps=2 attack.step_size=6/255", {"guard.enabled": True}),
         ("few_labels", {"model.from_teacher": True}),

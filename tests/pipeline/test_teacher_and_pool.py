@@ -136,7 +136,9 @@ def test_the_few_labels_model_is_stored_and_exported_with_its_mirror_image_where
         assert torch.allclose(network(images), network(images.flip(3)), atol=1e-5) == flip
     assert report["settings"]["model.mirror"] == flip
     # The teacher's statistics come from one pass over its labelled images, and not from its eight steps.
-    assert load_model(folder / "teacher.safetensors").norms[0].num_batches_tracked == math.ceil(report["labelled"] / 128)
+    assert load_model(folder / "teacher.safetensors").norms[0].num_batches_tracked == math.ceil(
+        report["labelled"] / 128
+    )
 
 
 def test_another_network_as_teacher_gives_no_warm_start(tmp_path):
