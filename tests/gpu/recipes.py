@@ -38,6 +38,7 @@ _SMALLEST = {
     "preact_resnet": ["model=preact_resnet18"],
     "timm": ["model=timm model.backbone=test_resnet model.pretrained=false"] if find_spec("timm") else [],
     "whitening_net": ["model=whitening_net"],
+    "slim_whitening_net": ["model=slim_whitening_net data.flip=true"],
     "linear_probe": [],
 }
 _OTHER_SETTINGS = [
