@@ -64,6 +64,9 @@ def _config_of_0_3(config: dict[str, Any], settings: dict[str, Any], chosen: dic
     values |= {key: settings[key] for key in ("teacher.model", "pool.labels", "trainer.precision") if key in settings}
     if values["evaluation.suite"] == "auto":
         values["evaluation.suite"] = "grid" if values["threat.name"] == "spatial" else "pgd"
+    # A step too small to cross the ball is now refused, so the evaluation that is still to come chooses its own.
+    if values["evaluation.steps"] * (values["evaluation.step_size"] or 0) < (values["threat.epsilon"] or 0):
+        values["evaluation.step_size"] = None
     is_own_schedule = config.get("schedule") != config.get("teacher", {}).get("schedule")
     if "guard" not in config and values["objective.name"] == "standard" and is_own_schedule:
         # 0.1 drew such a training's random numbers as a student's. Naming the loss's class still has that effect.

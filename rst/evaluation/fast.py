@@ -12,10 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rst.attacks import Ball, Found, Threat
+from rst.attacks import Found, Threat
 from rst.attacks.margin import NEAR, NEAR_STEPS, MarginAttack
 from rst.attacks.noise import keyed_draw
-from rst.errors import RstError
 from rst.evaluation.evaluator import Trial
 from rst.evaluation.result import Evaluation
 from rst.evaluation.searches import PGDRestarts
@@ -106,9 +105,7 @@ class FastAndPGD(Fast):
     restarts: int
 
     def check(self, threat: Threat, num_classes: int) -> None:
-        assert isinstance(threat, Ball)
-        if fault := self._pgd().step_fault(threat):
-            raise RstError(fault)
+        self._pgd().check(threat, num_classes)
 
     def settings(self, trial: Trial) -> dict[str, Any]:
         fast, pgd = super().settings(trial), self._pgd().settings(trial)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rst.attacks import PGD, Ball, Found, Grid, Spatial
+from rst.attacks import PGD, Ball, Found, Grid, Spatial, Threat
+from rst.errors import RstError
 from rst.evaluation.evaluator import Trial
 from rst.evaluation.masking import PROBE_STEPS, pgd_attack
 from rst.evaluation.result import Evaluation
@@ -18,6 +19,15 @@ class PGDRestarts(AttackEvaluator):
     steps: int
     step_size: float | None
     restarts: int
+
+    def check(self, threat: Threat, num_classes: int) -> None:
+        assert isinstance(threat, Ball)
+        reach = self.steps * PGD.for_evaluation(threat, self.steps, self.step_size).step_size
+        if reach < 0.999 * threat.epsilon:
+            raise RstError(
+                f"PGD cannot cross the ball: its {self.steps} step(s) add up to {reach / threat.epsilon:.2g} of the "
+                "radius, so its figure would be too high. Leave evaluation.step_size unset."
+            )
 
     def stages(self, trial: Trial) -> list[Stage]:
         pgd = self._pgd(trial)
@@ -35,19 +45,7 @@ class PGDRestarts(AttackEvaluator):
         evaluation = super().run(trial)
         if evaluation.robust.any() and trial.ball.epsilon:
             evaluation.notes.append("PGD alone overstates robustness. evaluation=fast_and_pgd finds more errors.")
-            if fault := self.step_fault(trial.ball):
-                evaluation.warnings.append(fault)
         return evaluation
-
-    def step_fault(self, ball: Ball) -> str | None:
-        """A sentence if the step is too small, so that PGD's figure would be too high."""
-        reach = self.steps * PGD.for_evaluation(ball, self.steps, self.step_size).step_size
-        if reach >= 0.999 * ball.epsilon:
-            return None
-        return (
-            f"PGD cannot cross the ball: its {self.steps} step(s) add up to {reach / ball.epsilon:.2g} of the radius. "
-            "Leave evaluation.step_size unset."
-        )
 
     def _pgd(self, trial: Trial) -> PGD:
         return PGD.for_evaluation(trial.ball, self.steps, self.step_size)

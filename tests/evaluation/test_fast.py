@@ -161,9 +161,9 @@ def test_the_attack_alone_finds_the_closed_forms_errors(count):
     assert ((perturbed - images).abs() <= THREAT.epsilon + 1e-6).all()
 
 
-def test_a_step_with_which_pgd_cannot_cross_the_ball_gives_no_silent_figure():
-    attack = partial(run, *linear_problem(), THREAT, steps=2, restarts=1)
-    assert not attack(name="pgd").warnings and not attack(name="fast_and_pgd").warnings
-    assert ["cannot cross the ball" in each for each in attack(name="pgd", step_size=1e-6).warnings] == [True]
+@pytest.mark.parametrize("name", ["pgd", "fast_and_pgd"])
+def test_a_step_with_which_pgd_cannot_cross_the_ball_is_refused(name):
+    attack = partial(run, *linear_problem(), THREAT, name=name, steps=2, restarts=1)
+    assert not attack().warnings and not attack(step_size=THREAT.epsilon / 2).warnings
     with pytest.raises(RstError, match="cannot cross the ball"):
-        attack(name="fast_and_pgd", step_size=1e-6)
+        attack(step_size=THREAT.epsilon / 3)

@@ -156,7 +156,6 @@ def test_figures_that_cannot_be_right_are_warned_of():
     assert "10 outputs, but the labels have only 2" in warnings(model, ImageSet(images, test.labels % 2))
     assert "threat.epsilon=128/255" in warnings(model, test, L2(128))
     assert "/255" not in warnings(model, test, L2(1.5))
-    assert "cannot cross" in warnings(model, test, step_size=1e-6)
 
 
 def test_a_model_that_rightly_answers_one_class_is_left_alone():

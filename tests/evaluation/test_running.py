@@ -25,7 +25,7 @@ from tests.evaluation.toys import Counting, Wrapped, as_floats, exactly_robust, 
 
 THREAT = Linf(8 / 255)
 # So short that the outcome hangs on the random starts.
-CHANCY = {"steps": 2, "step_size": 2 / 255, "restarts": 4}
+CHANCY = {"steps": 2, "step_size": 6 / 255, "restarts": 4}
 
 
 @pytest.mark.parametrize(("successes", "trials"), [(0, 1), (1, 1), (0, 50), (7, 50), (50, 50), (5953, 10_000)])
@@ -135,7 +135,7 @@ class ThreadWorld(World):
     ("threat", "settings"),
     [
         (THREAT, CHANCY),
-        (THREAT, {"name": "fast_and_pgd", **CHANCY, "steps": 4}),
+        (THREAT, {"name": "fast_and_pgd", **CHANCY}),
         (THREAT, {"examples": 2, **CHANCY}),
         (Spatial(4, 0.02), {"name": "grid", "examples": 6}),
     ],
@@ -197,7 +197,7 @@ def test_a_saved_state_serves_only_the_same_evaluation(tmp_path, no_figures, cha
         "weights": {"model": Wrapped(linear_problem(seed=1)[0], nn.Module.__call__)},
         "code": {"model": Wrapped(model, lambda model, images: -model(images))},
         "data": {"test": test.subset(np.r_[0, 1, 99:1:-1])},
-        "threat": {"threat": Linf(0.1)},
+        "threat": {"threat": Linf(0.02)},
         "seed": {"seed": 1},
         "examples": {"examples": 50},
     }[change]

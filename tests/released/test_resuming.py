@@ -112,8 +112,11 @@ def test_an_interrupted_run_resumes_to_the_releases_weights(projects, release, f
     project = projects[folder]
     printed = (project / "printed.txt").read_text(encoding="utf-8")
     assert re.search(rf"Resuming.* step {commands.INTERRUPTED_AT_STEP[release]} ", printed)
-    assert (project / folder / "report.json").exists()
     assert_unbroken_weights(project, release, folder)
+    # The smoke runs of the releases stored a step with which PGD could not cross the ball.
+    report = read(project / folder / "report.json")
+    if "step_size" in report["attack"]:
+        assert report["attack"]["steps"] * report["attack"]["step_size"] >= report["threat"]["epsilon"]
 
 
 @pytest.mark.slow
