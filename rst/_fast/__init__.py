@@ -1,1 +1,1 @@
-"""Speed-ups that change no result: folding, Winograd convolutions, compiling and graph replay."""
+"""Speed-ups that change no result: folding, compiling and graph replay."""

@@ -158,7 +158,7 @@ class Teacher(Section):
         if name == "timm":
             values = {"architecture": "timm", "pretrained": self.pretrained, **self.backbone_keys()}
         elif name in ("whitening_net", "slim_whitening_net"):
-            values = {"architecture": name, "width": 1}
+            values = {"architecture": name, "width": 1, "mirror": name == "slim_whitening_net"}
         elif found := re.fullmatch(r"(resnet|preact_resnet)(\d{2,3})", name):
             values = {"architecture": found[1], "depth": found[2]}
         elif found := re.fullmatch(r"wrn(\d+)_([1-9]\d*)(_strided)?", name):

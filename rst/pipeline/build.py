@@ -31,7 +31,8 @@ class Learner(NamedTuple):
 
 def build(training: Training, labelled: ImageSet, *, trust: bool = False) -> Learner:
     """Whatever is wrong with the network, the attack, the loss or the optimiser is refused here."""
-    initial = start_network(training.model, labelled, training.seed, training.role, trust=trust)
+    flip = training.augmentation["flip"]
+    initial = start_network(training.model, labelled, training.seed, training.role, flip=flip, trust=trust)
     check_network(
         initial.network,
         labelled,

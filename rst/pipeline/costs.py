@@ -13,6 +13,7 @@ from rst.config._schema import flat_values
 from rst.data import Pool
 from rst.models.pretrained import LinearProbe
 from rst.models.teaching import as_teacher
+from rst.models.whitening_net import single_view
 from rst.objectives import SemiSupervised
 from rst.pipeline.build import build
 from rst.pipeline.plan import BackboneTeacher, FunctionTeacher, Plan, TeacherSpec, Training
@@ -67,11 +68,15 @@ class Estimator:
         each = self._once(plan, ["suite"], partial(passes_an_image, scoring, test, run.world))
         passes = len(test) + each * min(scoring.suite.examples or len(test), len(test))
         models = 2 if plan.student.selection.fraction else 1
-        return models * passes * self._pass(plan.student, plan, run) / plan.student.trainer.processes
+        views = 1 + plan.student.model.mirror
+        return models * views * passes * self._pass(plan.student, plan, run) / plan.student.trainer.processes
 
     def _pass(self, spec: TeacherSpec, plan: Plan, run: Run) -> float:
+        """The seconds for one view of an image."""
+
         def measure() -> float:
-            return seconds_a_pass(_network(spec, run), run.inputs.labelled, run.world.device)
+            with single_view(network := _network(spec, run)):
+                return seconds_a_pass(network, run.inputs.labelled, run.world.device)
 
         return self._once(plan, ["pass", spec is plan.student], measure)
 

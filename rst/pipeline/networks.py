@@ -33,9 +33,15 @@ class InitialModel(NamedTuple):
     warnings: list[str]
 
 
-def start_network(model: Model, labelled: ImageSet, seed: int, role: str, *, trust: bool = False) -> InitialModel:
+def start_network(
+    model: Model, labelled: ImageSet, seed: int, role: str, *, flip: bool = True, trust: bool = False
+) -> InitialModel:
+    """`flip` says whether a mirror image keeps its class. If not, a checkpoint's network stops averaging the two."""
     if model.checkpoint is not None:
-        return _start_from(open_start(model, trust), labelled, seed, role)
+        initial = _start_from(open_start(model, trust), labelled, seed, role)
+        if isinstance(initial.network, WhiteningNet) and not flip:
+            initial.network.mirror = initial.network.description["mirror"] = initial.description["mirror"] = False
+        return initial
     description = describe_network(model, labelled)
     network = fresh_network(description, seed, role)
     if isinstance(network, WhiteningNet):

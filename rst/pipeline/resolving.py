@@ -41,8 +41,7 @@ def resolve(config: TrainConfig, inputs: Inputs, device: torch.device) -> Plan:
     """Decide every value for this data and this device. Resolving the plan's own config again changes nothing."""
     config = resolve_settings(config, device)
     config = _with(config, pool=_pool(config, inputs), data=_data(config, inputs))
-    mirrors = config.model.mirror and config.data.flip and "mirror" in model_options(config.model)
-    config = _with(config, model=_with(config.model, mirror=mirrors))
+    config = _with(config, model=_with_mirror(config.model, config.data))
     _check_loss(config)
     has_teacher = (
         inputs.label_source == "teacher" or config.model.from_teacher or objective_class(config.objective).needs_teacher
@@ -107,13 +106,11 @@ def student_training(config: TrainConfig, labelled: int, device: torch.device) -
 def _labelling(config: TrainConfig, inputs: Inputs) -> Labelling:
     # Held-out images come from the labelled set, which has lost its junk already.
     has_junk = inputs.dataset.ignored is not None and inputs.pool is not None and config.pool.name != "heldout"
-    # A teacher with the student's network may take both views by itself.
-    has_both_views = config.model.mirror and config.teacher.is_trained and config.teacher.model is None
     return Labelling(
         config.pool,
         inputs.label_source,
         config.needs_teacher_probabilities,
-        mirror=config.pool.mirror and bool(config.data.flip) and not (config.teacher.spreads or has_both_views),
+        mirror=config.pool.mirror and bool(config.data.flip) and not config.teacher.spreads,
         seed=config.seed,
         by_features=config.teacher.spreads,
         ignores=Backbone(**config.teacher.backbone_keys()) if has_junk else None,
@@ -138,7 +135,7 @@ def _teacher(config: TrainConfig, labelled: int, device: torch.device) -> Teache
     if teacher.name == "pretrained":
         return BackboneTeacher(**teacher.backbone_keys(), flip=bool(config.data.flip), uses_pool=teacher.spread)
     # By default it has the student's network, with the same first weights if those are pretrained or a checkpoint's.
-    model = _normalised(_with_activation(teacher.named_model() or config.model))
+    model = _normalised(_with_activation(_with_mirror(teacher.named_model() or config.model, config.data)))
     training = _supervised_training(
         config, model, teacher.schedule, teacher.augment or (), teacher.label_smoothing, labelled, device
     )
@@ -193,6 +190,10 @@ def _with_activation(model: Model) -> Model:
     if "lineage" not in model_options(model):
         return model
     return _or_else(model, activation="silu" if model.lineage == "deepmind" else "relu")
+
+
+def _with_mirror(model: Model, data: schema.Data) -> Model:
+    return _with(model, mirror=bool(model.mirror and data.flip and "mirror" in model_options(model)))
 
 
 def _normalised(model: Model) -> Model:

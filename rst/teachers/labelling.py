@@ -4,7 +4,7 @@ import json
 import shutil
 import zipfile
 import zlib
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from rst.data import ImageSet, Pool
 from rst.data.batches import plain_batches
 from rst.errors import RstError
 from rst.models.logits import to_logits
+from rst.models.whitening_net import single_view
 
 # Fixed, so that the result does not depend on the number of ranks.
 _PART_SIZE = 8192
@@ -147,7 +148,8 @@ def _names(probabilities: bool) -> list[str]:
 def _predict(
     teacher: nn.Module, images: ImageSet, rows: np.ndarray, names: list[str], mirror: bool, world: World
 ) -> dict[str, np.ndarray]:
-    with frozen(teacher.to(world.device)):
+    # A teacher that averages both views by itself would otherwise see each of them twice.
+    with frozen(teacher.to(world.device)), single_view(teacher) if mirror else nullcontext():
         network, dtype = eval_forward(teacher), next(teacher.parameters(), torch.zeros(0)).dtype
         batches = plain_batches(images, rows, 64 if world.device.type == "cpu" else 512, world.device)
 

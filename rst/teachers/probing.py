@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from rst._runtime.hardware import pick_device
 from rst._runtime.world import World
 from rst.data import ImageSet
-from rst.data.datamodule import plain_batches
+from rst.data.batches import plain_batches
 from rst.data.image_set import UNLABELLED
 from rst.errors import RstError
 from rst.models.pretrained import LinearProbe

@@ -187,6 +187,16 @@ def test_semi_supervised_training_resumes_exactly(tmp_path):
     assert all(torch.equal(resumed[name], unbroken[name]) for name in unbroken) and "_extra_state" in unbroken
 
 
+def test_a_teacher_that_averages_both_views_by_itself_sees_each_once():
+    pixels = np.random.default_rng(0).integers(256, size=(9, 8, 8, 3), dtype=np.uint8)
+    teacher, seen = SlimWhiteningNet(mirror=True).eval(), []
+    expected = teacher(torch.from_numpy(pixels / 255).float().permute(0, 3, 1, 2)).softmax(1).detach()
+    teacher.head.register_forward_hook(lambda _, inputs, logits: seen.append(len(logits)))
+    labels = pseudo_label(teacher, ImageSet(pixels), probabilities=True, mirror=True)
+    assert np.allclose(labels.probabilities, expected, atol=1e-5)
+    assert sum(seen) == 2 * len(pixels) and teacher.mirror
+
+
 def test_mirrored_labels_average_the_logits_of_both_views(tmp_path):
     pixels = np.random.default_rng(0).integers(256, size=(9, 1, 2, 1), dtype=np.uint8)
     teacher = nn.Sequential(nn.Flatten(), nn.Linear(2, 3))

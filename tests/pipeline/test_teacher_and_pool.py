@@ -10,7 +10,8 @@ import torch
 from torch import nn
 
 from rst.errors import RstError
-from rst.models import export_model, load_model
+from rst.models import export_model, load_model, save_model
+from rst.models.whitening_net import SlimWhiteningNet
 from tests.makers import same_weights, smoke_run
 
 HERE = "tests.pipeline.test_teacher_and_pool"
@@ -139,6 +140,16 @@ def test_the_few_labels_model_is_stored_and_exported_with_its_mirror_image_where
     assert load_model(folder / "teacher.safetensors").norms[0].num_batches_tracked == math.ceil(
         report["labelled"] / 128
     )
+
+
+@pytest.mark.parametrize("flip", [True, False])
+def test_a_checkpoint_and_a_named_teacher_keep_their_mirror_only_where_it_keeps_the_class(tmp_path, flip):
+    save_model(SlimWhiteningNet(channels=1, mirror=True), start := tmp_path / "start.safetensors")
+    words = f"experiment=rst_trades model.checkpoint={start} teacher.model=slim_whitening_net data.flip={flip}"
+    folder, images = smoke_run(tmp_path, f"{words} allow_leak=true")[0], torch.rand(3, 1, 8, 8)
+    for name in ("model.safetensors", "last.ckpt", "teacher.safetensors"):
+        network = load_model(folder / name)
+        assert torch.allclose(network(images), network(images.flip(3)), atol=1e-5) == flip
 
 
 def test_another_network_as_teacher_gives_no_warm_start(tmp_path):
