@@ -168,16 +168,23 @@ class Panel:
                 for group in groups
                 if (lacking := seeds[group.block] - group.seeds)
             ]
-            covered = {group.block for group in groups}
+            # Another of the paper's sweeps was never meant to have this method.
+            covered, sweeps = {group.block for group in groups}, sweeps_of(groups)
+            others = [part[0] for block, part in blocks.items() if block not in covered and sweeps_of(part) & sweeps]
             # With all labels in use, no images are left to hold out as a pool.
             needs_spare_images = groups[0].uses_pool and groups[0].settings.get("pool.name") == "heldout"
             holes += [
                 f"every seed at {', '.join(_described(first, key) for key in keys)}"
-                for first, *_ in blocks.values()
-                if first.block not in covered and not (needs_spare_images and first.settings["data.subsample"] == 1)
+                for first in others
+                if not (needs_spare_images and first.settings["data.subsample"] == 1)
             ]
             notes += [f"Missing: {method} lacks {listed(holes, separator='; ')} ({self.title})."] if holes else []
         return notes
+
+
+def sweeps_of(groups: list[Group]) -> set[str | None]:
+    """The ready-made sweeps that the groups' runs were part of. None stands for any other command."""
+    return {run.report.sweep for group in groups for run in group.runs}
 
 
 def with_variant(group: Group, variant: str) -> str:

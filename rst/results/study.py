@@ -21,7 +21,7 @@ from rst.results.groups import Group, group_models
 from rst.results.models import Model, join, teachers_of
 from rst.results.names import counted, listed, slug
 from rst.results.pairs import by_image, model_at, with_baseline
-from rst.results.panels import Panel
+from rst.results.panels import Panel, sweeps_of
 from rst.results.published import PAPER_TABLES
 from rst.results.runs import RunRecord, find_runs
 from rst.results.scores import scores_of
@@ -46,7 +46,7 @@ class PanelReport:
     def __init__(self, panel: Panel, notes: list[str], x: str | None, baseline: Conditions | None, paper: bool) -> None:
         """Adds to `notes`."""
         self.panel, self.tables = panel, main_tables(panel)
-        self.sweeps = {run.report.sweep for group in panel.groups for run in group.runs if panel.is_of_trainings}
+        self.sweeps = sweeps_of(panel.groups) if panel.is_of_trainings else set()
         self.best, self.best_sentences = best_by_validation(panel)
         notes += panel.gaps()
         self.differences, self.baseline_table = pd.DataFrame(), None

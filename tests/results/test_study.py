@@ -232,6 +232,16 @@ def test_missing_seeds_and_subsamples_are_named(tmp_path):
     assert "half clean lacks seed=1 at 10,000 labels; every seed at 5,000 labels (" in note
 
 
+def test_a_method_is_not_missed_in_another_of_the_papers_sweeps(tmp_path):
+    for subsample in (5, 10):
+        write_run(tmp_path, "standard", subsample=subsample, sweep="figure_1b")
+    write_run(tmp_path, "pgd_at", subsample=5, sweep="figure_1b")
+    for experiment in ("standard", "trades"):
+        write_run(tmp_path, experiment, subsample=40, sweep="table_1_linf")
+    [note] = notes(read_study(tmp_path), "Missing")
+    assert "half clean lacks every seed at 5,000 labels (" in note
+
+
 def test_copies_links_and_hidden_folders_count_once(tmp_path):
     run = write_run(tmp_path / "a", "pgd_at", 0.8, name="run")
     shutil.copytree(run, tmp_path / "b" / "copy")

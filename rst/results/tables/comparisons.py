@@ -46,10 +46,9 @@ def difference_table(panel: Panel, title: str, means: pd.DataFrame) -> ResultTab
         explanations(columns),
     ]
     differences = {pair: listed(lower_first(heading(key)) for key in differing_keys(panel, *pair)) for pair in pairs}
-    for same in partition(filter(differences.get, pairs), differences.get):
+    for same in partition(filter(differences.get, pairs), lambda pair: (pair[1].method, differences[pair])):
         names = listed((group.method for group, _ in same), separator="; ")
-        others = listed((lower_first(theirs.method) for _, theirs in same), separator="; ")
-        caption.append(f"{names} against {others}: these differ in {differences[same[0]]}.")
+        caption.append(f"{names} against {lower_first(same[0][1].method)}: these differ in {differences[same[0]]}.")
     caption += leak_sentences([group for pair in pairs for group in pair])
     return ResultTable(f"{title} ({panel.title})", " ".join(caption), cells)
 
