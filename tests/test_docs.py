@@ -162,7 +162,7 @@ def test_the_library_without_hydra():
 
 def test_the_results_page_agrees_with_the_stored_reports():
     script = runpy.run_path(str(ROOT / "scripts/results_page.py"))
-    page = script["PAGE"].read_text(encoding="utf-8")
-    emptied, count = re.subn(r"(<!-- \w+ -->).*?(<!-- end -->)", r"\1\2", page, flags=re.S)
-    assert count == 2
-    assert script["filled"](emptied) == page
+    for file in script["PAGES"]:
+        page = file.read_text(encoding="utf-8")
+        emptied = re.sub(r"(<!-- \w+ -->).*?(<!-- end -->)", r"\1\2", page, flags=re.S)
+        assert script["filled"](emptied) == page != emptied
