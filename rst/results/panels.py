@@ -6,7 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from rst.config._identity import recorded
+from rst.config._identity import WHEN_ABSENT, recorded
 from rst.results.columns import Column, assign_columns
 from rst.results.groups import Group
 from rst.results.names import heading, listed, lower_first
@@ -104,7 +104,9 @@ class Panel:
         free += ["pool.digest"] if section in ("data", "pool") else []
         if x == "data.subsample":
             free += [key for key in self.settings if key.endswith(_LENGTHS) and key not in self.told_by]
-        fixed, numbers = self.settings.drop(columns=free, errors="ignore").fillna(""), dict[object, int]()
+        # A run that is older than a key lacks it, which is no reason to break a line.
+        fixed = self.settings.fillna({key: shown(WHEN_ABSENT.get(key)) for key in self.settings})
+        fixed, numbers = fixed.drop(columns=free, errors="ignore"), dict[object, int]()
         return {group: numbers.setdefault((group.method, *rest), len(numbers)) for group, *rest in fixed.itertuples()}
 
     def variants(self, *known: str) -> dict[Group, str]:

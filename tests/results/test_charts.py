@@ -86,6 +86,12 @@ def test_fewer_labels_may_come_with_a_shorter_schedule(tmp_path):
     assert joined(read_study(tmp_path), "robust_accuracy") == [2, 1, 1]
 
 
+def test_a_line_goes_on_through_runs_that_are_older_than_a_key(tmp_path):
+    for subsample, changes in ((2, {}), (4, {"model.mirror": False}), (8, {"model.mirror": True})):
+        write_run(tmp_path, "trades", subsample=subsample, changes=changes)
+    assert joined(read_study(tmp_path), "robust_accuracy") == [2, 1]
+
+
 def test_a_later_attack_gets_its_own_tradeoff(tmp_path):
     for beta in (1, 3):
         write_evaluation(
