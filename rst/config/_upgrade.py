@@ -65,7 +65,8 @@ def _config_of_0_3(config: dict[str, Any], settings: dict[str, Any], chosen: dic
     if values["evaluation.suite"] == "auto":
         values["evaluation.suite"] = "grid" if values["threat.name"] == "spatial" else "pgd"
     # A step too small to cross the ball is now refused, so the evaluation that is still to come chooses its own.
-    if values["evaluation.steps"] * (values["evaluation.step_size"] or 0) < (values["threat.epsilon"] or 0):
+    steps, step_size, epsilon = (values[key] for key in ("evaluation.steps", "evaluation.step_size", "threat.epsilon"))
+    if steps and step_size and epsilon and steps * step_size < epsilon:
         values["evaluation.step_size"] = None
     is_own_schedule = config.get("schedule") != config.get("teacher", {}).get("schedule")
     if "guard" not in config and values["objective.name"] == "standard" and is_own_schedule:
