@@ -37,12 +37,15 @@ def collect(runs: Path) -> None:
         shutil.copyfile(file, target)
 
 
+def without(table: ResultTable, *headings: str) -> ResultTable:
+    return replace(table, cells={name: cells for name, cells in table.cells.items() if name not in headings})
+
+
 def with_fit(table: ResultTable, panel: Panel) -> ResultTable:
     """The accuracies, and a column that shows whether each model has fitted its own labelled images."""
     fits = [f"{100 * mean(run.report.labelled_accuracy for run in group.runs):.1f}" for group in panel.rows]
     ours = {name: cells for name, cells in table.cells.items() if not name.startswith("Published")}
-    published = {name: cells for name, cells in table.cells.items() if name not in (*ours, "Published as")}
-    return replace(table, cells=ours | {"Fit": fits} | published)
+    return without(replace(table, cells=ours | {"Fit": fits} | table.cells), "Published as")
 
 
 @cache
@@ -57,7 +60,7 @@ def tables() -> dict[str, ResultTable]:
             each.name: with_fit(each.table, each.panel) for each in part.paper_tables if each.labelled == TABLES_AT
         }
     [part] = read_study(REPORTS, where="threat.epsilon=2/255", paper=True, names=NAMES).parts
-    return found | {"findings": part.findings_table}
+    return found | {"findings": without(part.findings_table, "Paired seeds", "PGD alone")}
 
 
 def rows_of(table: ResultTable) -> str:
