@@ -13,7 +13,6 @@ from rst.config._schema import flat_values
 from rst.data import Pool
 from rst.models.pretrained import LinearProbe
 from rst.models.teaching import as_teacher
-from rst.models.whitening_net import single_view
 from rst.objectives import SemiSupervised
 from rst.pipeline.build import build
 from rst.pipeline.plan import BackboneTeacher, FunctionTeacher, Plan, TeacherSpec, Training
@@ -72,11 +71,8 @@ class Estimator:
         return models * views * passes * self._pass(plan.student, plan, run) / plan.student.trainer.processes
 
     def _pass(self, spec: TeacherSpec, plan: Plan, run: Run) -> float:
-        """The seconds for one view of an image."""
-
         def measure() -> float:
-            with single_view(network := _network(spec, run)):
-                return seconds_a_pass(network, run.inputs.labelled, run.world.device)
+            return seconds_a_pass(_network(spec, run), run.inputs.labelled, run.world.device)
 
         return self._once(plan, ["pass", spec is plan.student], measure)
 

@@ -12,7 +12,6 @@ from rst.config._threat_text import threat_text
 from rst.data.readers.names import listed
 from rst.data.sampling import is_skewed
 from rst.models.architectures import network_label
-from rst.models.whitening_net import single_view
 from rst.objectives import Objective, Standard
 from rst.pipeline.build import Learner, step_passes
 from rst.pipeline.networks import model_label
@@ -133,8 +132,7 @@ def _long_duration(plan: Plan, student: Learner, run: Run) -> str | None:
     )
     if passes < _PASSES_WORTH_TIMING:
         return None
-    with single_view(student.initial.network):
-        hours = passes * seconds_a_pass(student.initial.network, labelled, run.world.device) / run.world.size / 3600
+    hours = passes * seconds_a_pass(student.initial.network, labelled, run.world.device) / run.world.size / 3600
     if hours < 2:
         return None
     duration = f"{hours:.0f} hours" if hours < 72 else f"{hours / 24:.0f} days"

@@ -16,6 +16,7 @@ from rst.config import Guard
 from rst.data import ImageSet, Pool
 from rst.data.batches import plain_batches
 from rst.evaluation import evaluate
+from rst.models.whitening_net import single_view
 from rst.pipeline.build import Learner, build_batches, step_passes
 from rst.pipeline.plan import Scoring, Training
 from rst.training import fit
@@ -29,10 +30,10 @@ _STAND_IN_IMAGES = 8
 
 @torch.no_grad()
 def seconds_a_pass(network: nn.Module, images: ImageSet, device: torch.device) -> float:
-    """For one image in eval mode. The first pass warms up the caches."""
+    """For one view of one image, in eval mode. The first pass warms up the caches."""
     rows = np.arange(16 if device.type == "cpu" else 256) % len(images)
     pixels = next(plain_batches(images, rows, len(rows), device)).images
-    with frozen(network.to(device)):
+    with frozen(network.to(device)), single_view(network):
         forward, times = eval_forward(network), []
         for _ in range(3):
             forward(pixels)
