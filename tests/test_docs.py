@@ -162,7 +162,8 @@ def test_the_library_without_hydra():
 
 def test_the_results_page_agrees_with_the_stored_reports():
     script = runpy.run_path(str(ROOT / "scripts/results_page.py"))
-    for file in script["PAGES"]:
+    for file, tables in zip(script["PAGES"], (5, 4), strict=True):
         page = file.read_text(encoding="utf-8")
-        emptied = re.sub(r"(<!-- \w+ -->).*?(<!-- end -->)", r"\1\2", page, flags=re.S)
-        assert script["filled"](emptied) == page != emptied
+        emptied, count = re.subn(r"(<!-- \w+ -->).*?(<!-- end -->)", r"\1\2", page, flags=re.S)
+        assert count == tables
+        assert script["filled"](emptied) == page
