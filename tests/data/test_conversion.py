@@ -1,6 +1,5 @@
 import errno
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -33,11 +32,12 @@ def load(path, cache):
 
 
 @pytest.mark.parametrize("entry", WRITERS)
-def test_content_is_converted_once_wherever_it_lies_and_again_when_it_changes(entry, tmp_path, cache, conversions):
+def test_content_is_converted_once_wherever_it_lies_and_again_when_it_changes(
+    entry, tmp_path, cache, conversions, jobs
+):
     WRITERS[entry](tmp_path / "a" / entry, IMAGES, LABELS)
     shutil.copytree(tmp_path / "a", tmp_path / "b")
-    with ThreadPoolExecutor(4) as jobs:
-        digests = set(jobs.map(lambda place: load(tmp_path / place / entry, cache).digest, "abab"))
+    digests = set(jobs.map(lambda place: load(tmp_path / place / entry, cache).digest, "abab"))
     assert (len(digests), len(conversions)) == (1, 1)
     WRITERS[entry](tmp_path / "a" / entry, 255 - IMAGES, LABELS)
     np.testing.assert_array_equal(everything(load(tmp_path / "a" / entry, cache)), 255 - IMAGES)

@@ -2,7 +2,6 @@ import hashlib
 import pickle
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -69,9 +68,8 @@ def tiny_images(cache, image_shape=(32, 32, 3)):
     return load_pool("tiny_images", image_shape=image_shape, cache_dir=cache)
 
 
-def test_jobs_share_one_download_and_the_withdrawal_is_told_once(server, cache, capsys):
-    with ThreadPoolExecutor(3) as jobs:
-        pools = list(jobs.map(tiny_images, [cache] * 3))
+def test_jobs_share_one_download_and_the_withdrawal_is_told_once(server, cache, capsys, jobs):
+    pools = list(jobs.map(tiny_images, [cache] * 3))
     for pool in (*pools, tiny_images(cache)):
         np.testing.assert_array_equal(everything(pool), IMAGES)
     assert server.requests == 1
