@@ -135,10 +135,15 @@ class SlimWhiteningNet(WhiteningNet):
     _architecture, _layer_channels = "slim_whitening_net", (24, 48, 64, 96, 128)
 
 
+def mirroring(model: nn.Module) -> list[WhiteningNet]:
+    """The networks in `model` that average over the mirror image."""
+    return [each for each in model.modules() if isinstance(each, WhiteningNet) and each.mirror]
+
+
 @contextmanager
 def single_view(model: nn.Module) -> Iterator[None]:
     """Within the block, no WhiteningNet in `model` averages over the mirror image."""
-    averaging = [each for each in model.modules() if isinstance(each, WhiteningNet) and each.mirror]
+    averaging = mirroring(model)
     try:
         for network in averaging:
             network.mirror = False

@@ -13,6 +13,7 @@ from rst.config._schema import flat_values
 from rst.data import Pool
 from rst.models.pretrained import LinearProbe
 from rst.models.teaching import as_teacher
+from rst.models.whitening_net import mirroring
 from rst.objectives import SemiSupervised
 from rst.pipeline.build import build
 from rst.pipeline.plan import BackboneTeacher, FunctionTeacher, Plan, TeacherSpec, Training
@@ -42,7 +43,7 @@ class Estimator:
     def pseudo_labels(self, plan: Plan, run: Run) -> float | None:
         if plan.teacher is None or isinstance(plan.teacher, FunctionTeacher):
             return None
-        passes = len(run.inputs.pool or ()) * (1 + plan.labels.mirror)
+        passes = len(run.inputs.pool or ()) * (2 if plan.labels.mirror else self._views(plan.teacher, plan, run))
         return passes * self._pass(plan.teacher, plan, run) / plan.student.trainer.processes
 
     def training(self, training: Training, plan: Plan, run: Run, steps_done: int = 0) -> float:
@@ -67,7 +68,7 @@ class Estimator:
         each = self._once(plan, ["suite"], partial(passes_an_image, scoring, test, run.world))
         passes = len(test) + each * min(scoring.suite.examples or len(test), len(test))
         models = 2 if plan.student.selection.fraction else 1
-        views = 1 + plan.student.model.mirror
+        views = self._views(plan.student, plan, run)
         return models * views * passes * self._pass(plan.student, plan, run) / plan.student.trainer.processes
 
     def _pass(self, spec: TeacherSpec, plan: Plan, run: Run) -> float:
@@ -75,6 +76,10 @@ class Estimator:
             return seconds_a_pass(_network(spec, run), run.inputs.labelled, run.world.device)
 
         return self._once(plan, ["pass", spec is plan.student], measure)
+
+    def _views(self, spec: TeacherSpec, plan: Plan, run: Run) -> int:
+        """The network is asked, and not the config, since one from a checkpoint brings its own setting."""
+        return self._once(plan, ["views", spec is plan.student], lambda: 2 if mirroring(_network(spec, run)) else 1)
 
     def _once(self, plan: Plan, what: list[Any], measure: Callable[[], T]) -> T:
         values = flat_values(plan.config).items()

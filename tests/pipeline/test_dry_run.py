@@ -7,7 +7,9 @@ import pytest
 
 from rst import train
 from rst.errors import RstError
-from rst.pipeline import run_experiment, timing
+from rst.models import save_model
+from rst.models.whitening_net import SlimWhiteningNet
+from rst.pipeline import costs, run_experiment, timing
 from rst.pipeline.dry_run import Planner
 from rst.training.checkpoints import CheckpointSaver
 from tests.makers import config_of, smoke_overrides, smoke_run
@@ -67,6 +69,20 @@ def test_every_stage_and_phase_gets_a_time(tmp_path):
         tmp_path, "experiment=rst_trades teacher=semi_supervised awp.enabled=true selection.fraction=0.1"
     ).jobs
     assert list(job.seconds) == ["teacher", "pool", "student", "evaluation"] and min(job.seconds.values()) > 0
+
+
+def test_a_checkpoint_that_mirrors_is_charged_for_both_views(tmp_path, monkeypatch):
+    monkeypatch.setattr(costs, "seconds_a_pass", lambda *_: 1)
+    monkeypatch.setattr(costs, "passes_an_image", lambda *_: 5)
+
+    def seconds(mirror):
+        save_model(SlimWhiteningNet(channels=1, mirror=mirror), file := tmp_path / f"{mirror}.safetensors")
+        words = f"experiment=rst_trades model.checkpoint={file} teacher.checkpoint={file} data.flip=true"
+        [job] = planned(tmp_path, f"{words} allow_leak=true").jobs
+        return job.seconds
+
+    one, both = seconds(False), seconds(True)
+    assert [both[stage] / one[stage] for stage in ("pool", "evaluation")] == [2, 2]
 
 
 def never_called():
