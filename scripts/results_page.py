@@ -57,7 +57,9 @@ def tables() -> dict[str, ResultTable]:
         found[f"accuracies_{threat}"] = with_fit(part.tables[0], part.panel)
         found[f"findings_{threat}"] = part.findings_table
         found |= {
-            each.name: with_fit(each.table, each.panel) for each in part.paper_tables if each.labelled == TABLES_AT
+            each.name: without(with_fit(each.table, each.panel), "Seeds")
+            for each in part.paper_tables
+            if each.labelled == TABLES_AT
         }
     [part] = read_study(REPORTS, where="threat.epsilon=2/255", paper=True, names=NAMES).parts
     return found | {"findings": without(part.findings_table, "Paired seeds", "PGD alone")}
